@@ -1,0 +1,1 @@
+"""Pure numerics on arrays. Nothing here knows a column name."""

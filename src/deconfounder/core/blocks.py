@@ -1,0 +1,59 @@
+"""Map a function over blocks of work, on all cores."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
+from typing import TypeVar
+
+import scipy.linalg  # noqa: F401  (scipy has its own BLAS, which must be loaded to be limited)
+from threadpoolctl import ThreadpoolController
+
+Block = TypeVar("Block")
+Value = TypeVar("Value")
+
+_THREAD_NAME = "deconfounder"
+
+
+@cache
+def _controller() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Keep BLAS to one thread: on small matrices its threads cost more than they save."""
+    if threading.current_thread().name.startswith(_THREAD_NAME):
+        yield
+    else:
+        with _controller().limit(limits=1, user_api="blas"):
+            yield
+
+
+def worker_count() -> int:
+    """The cores that this process may use, or ``OMP_NUM_THREADS`` if that is fewer."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    return max(1, min(cores or 1, int(limit) if limit.isdigit() else 64))
+
+
+def map_blocks(function: Callable[[Block], Value], blocks: Sequence[Block]) -> list[Value]:
+    """Apply ``function`` to each block. The answer never depends on the number of threads."""
+    workers = min(worker_count(), len(blocks))
+    if workers < 2 or threading.current_thread().name.startswith(_THREAD_NAME):
+        return [function(block) for block in blocks]
+    with serial_blas(), ThreadPoolExecutor(workers, _THREAD_NAME) as pool:
+        return list(pool.map(function, blocks))
+
+
+def spans(count: int, width: int, budget: int = 1 << 20) -> list[slice]:
+    """Cut ``count`` items of ``width`` numbers each into blocks of about ``budget`` numbers."""
+    step = max(1, budget // max(width, 1))
+    return [slice(start, min(start + step, count)) for start in range(0, count, step)]
+
+
+def blas_for(n_columns: int) -> AbstractContextManager[None]:
+    """Serial BLAS for work on matrices of this size, unless they are large enough for threads."""
+    return serial_blas() if n_columns <= 500 else nullcontext()

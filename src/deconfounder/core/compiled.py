@@ -1,0 +1,87 @@
+"""Compiler options, set once, and the small matrix routines that kernels share."""
+
+import math
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numba
+from numba.core import event
+
+from deconfounder.core.arrays import Floats
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first use and cache on disk. Infinities and NaN keep their meaning."""
+    return numba.njit(
+        cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "arcp"}
+    )(function)
+
+
+class _CompilationNotice(event.Listener):  # type: ignore[misc]
+    """Explain the pause. Loading from the cache raises no compilation event."""
+
+    given = False
+
+    def on_start(self, compilation: Any) -> None:
+        if not self.given and compilation.data["dispatcher"].__module__.startswith("deconfounder"):
+            self.given = True
+            print("Compiling numerical code; this happens once and is cached.", file=sys.stderr)
+
+    def on_end(self, compilation: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _CompilationNotice())
+
+
+@kernel
+def dot(left: Floats, right: Floats) -> float:
+    total = 0.0
+    for i in range(len(left)):
+        total += left[i] * right[i]
+    return total
+
+
+@kernel
+def assign(target: Floats, source: Floats) -> None:
+    """``target[:] = source``, without the seconds that numba needs to compile that."""
+    for i in range(len(source)):
+        target[i] = source[i]
+
+
+@kernel
+def cholesky(matrix: Floats) -> None:
+    """Overwrite the lower triangle with its Cholesky factor (NaN if there is none)."""
+    for i in range(len(matrix)):
+        for j in range(i + 1):
+            rest = matrix[i, j]
+            for earlier in range(j):
+                rest -= matrix[i, earlier] * matrix[j, earlier]
+            matrix[i, j] = math.sqrt(rest) if i == j else rest / matrix[j, j]
+
+
+@kernel
+def solve_lower(factor: Floats, rows: Floats) -> None:
+    """Overwrite ``rows`` with ``inv(factor) @ rows``."""
+    for i in range(len(factor)):
+        for earlier in range(i):
+            weight = factor[i, earlier]
+            for j in range(rows.shape[1]):
+                rows[i, j] -= weight * rows[earlier, j]
+        for j in range(rows.shape[1]):
+            rows[i, j] /= factor[i, i]
+
+
+@kernel
+def solve_upper(factor: Floats, rows: Floats) -> None:
+    """Overwrite ``rows`` with ``inv(factor.T) @ rows``."""
+    for i in range(len(factor) - 1, -1, -1):
+        for later in range(i + 1, len(factor)):
+            weight = factor[later, i]
+            for j in range(rows.shape[1]):
+                rows[i, j] -= weight * rows[later, j]
+        for j in range(rows.shape[1]):
+            rows[i, j] /= factor[i, i]

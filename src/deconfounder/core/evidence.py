@@ -1,0 +1,143 @@
+"""What the data say about ``naive`` and ``L``, in a form from which any draws can be made."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import stdtrit
+
+from deconfounder.core import geometry
+from deconfounder.core.arrays import Bools, Floats, Ints, matrix_power, signs, squared_norms
+from deconfounder.core.blocks import map_blocks, spans
+from deconfounder.core.geometry import Draws, LeastConfounding, Region
+
+
+@lru_cache(maxsize=256)
+def _t_quantiles(df: float, count: int) -> Floats:
+    return stdtrit(df, (np.arange(count) + 0.5) / count)
+
+
+def root_of_correlation(correlation: Floats, t_values: Floats) -> Floats:
+    """A root whose rows do not depend on the order or signs of the effects, nor then do draws."""
+    order = np.argsort(-np.abs(t_values), kind="stable")
+    return (matrix_power(correlation, 0.5) * signs(t_values)[:, None])[order]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Evidence:
+    naive: Floats  # (effects,)
+    se: Floats
+    df: Floats
+    # (r, effects): errors have correlation ``error_root' error_root`` off the diagonal.
+    error_root: Floats
+    # (1 or more, effects, factors): draws of L, or with ``loading_error`` its estimate.
+    loadings: Floats
+    loading_error: Floats  # (effects,): the sd of independent noise to add to each loading
+    remainder: Floats  # (as loadings, effects): the private loading of the rest of the residual
+    exposed: Bools  # (effects,): those whose remainder may be confounding too
+    n_draws: int
+    seed: int
+
+    @property
+    def rank(self) -> int:
+        return self.loadings.shape[2]
+
+    @cached_property
+    def _own_error(self) -> Floats:
+        return np.sqrt(np.maximum(1 - squared_norms(self.error_root.T), 0))
+
+    @cached_property
+    def _noise(self) -> tuple[Floats, Floats, Floats]:
+        rng = np.random.default_rng([self.seed, 1])
+        count = self.n_draws
+        shapes = (count, len(self.error_root)), (count, 1), (count, 1, self.rank)
+        shared, own, loading = (rng.standard_normal(shape) for shape in shapes)
+        return shared, own, loading
+
+    def draws(self, rows: Ints | slice, *, jointly: bool = False, alone: bool = False) -> Draws:
+        """Draws for some effects. Each naive estimate follows its t distribution exactly.
+
+        Only nulls are used ``jointly``. Other effects are read one at a time, beside the nulls,
+        so they can share their own noise; if there are no nulls they are read ``alone``.
+        """
+        shared, own, loading = self._noise
+        naive, df = self.naive[rows], self.df[rows]
+        if jointly:
+            rng = np.random.default_rng([self.seed, 2])
+            own = rng.standard_normal((self.n_draws, len(naive)))
+            loading = rng.standard_normal((self.n_draws, len(naive), self.rank))
+        latent = own if alone else shared @ self.error_root[:, rows] + own * self._own_error[rows]
+        places = np.empty(latent.shape[::-1], dtype=np.intp)
+        np.put_along_axis(places, latent.T.argsort(axis=1), np.arange(self.n_draws), axis=1)
+        # Three digits of the degrees of freedom are plenty, and let effects share quantiles.
+        levels, which = np.unique([float(f"{value:.3g}") for value in df], return_inverse=True)
+        table = np.array([_t_quantiles(level, self.n_draws) for level in levels])
+        errors = table[which[:, None], places].T * self.se[rows]
+        cycle = np.arange(self.n_draws) % len(self.loadings)
+        loadings = self.loadings[:, rows][cycle]
+        if self.loading_error[rows].any():
+            loadings += loading * (self.loading_error[rows] * signs(naive))[:, None]
+        private = (self.remainder[:, rows] * self.exposed[rows])[cycle]
+        return Draws(naive + errors * (signs(naive) if alone else 1), loadings, private)
+
+    def least_confounding(self, nulls: Ints) -> LeastConfounding:
+        nulls = np.sort(nulls)
+        # An exposed null adds a direction of its own, and says almost nothing about the rest.
+        nulls = nulls[~self.exposed[nulls] | (np.cumsum(self.exposed[nulls]) <= 50)]
+        if not len(nulls):
+            return geometry.unconstrained(self.n_draws, self.rank)
+        se = self.se[nulls]
+        return geometry.least_confounding(
+            self.draws(nulls, jointly=True),
+            self.error_root[:, nulls] * se,
+            self._own_error[nulls] * se,
+        )
+
+    def map_draws(self, statistics: Callable[[Draws], Any], rows: Ints, alone: bool) -> Floats:
+        """Stack statistics of each effect's draws, a block of effects at a time."""
+
+        def of_block(span: slice) -> Floats:
+            return np.array(statistics(self.draws(rows[span], alone=alone)))
+
+        return np.hstack(map_blocks(of_block, spans(len(rows), self.n_draws * (self.rank + 4))))
+
+    def summarise(
+        self,
+        least: LeastConfounding,
+        statistics: Callable[[Region], tuple[Floats, ...]],
+        rows: Ints,
+    ) -> Floats:
+        """The same, of each effect's region."""
+        alone = not least.fixed.size
+        return self.map_draws(lambda draws: statistics(geometry.region(draws, least)), rows, alone)
+
+    def bounds(
+        self, least: LeastConfounding, frees: Sequence[Floats], level: float, rows: Ints
+    ) -> Floats:
+        """(len(frees), 2, rows): the lower and upper bounds at each free squared radius."""
+
+        def ends(region: Region) -> tuple[Floats, ...]:
+            return tuple(end for free in frees for end in region.bounds(free, level))
+
+        return self.summarise(least, ends, rows).reshape(len(frees), 2, -1)
+
+    def with_contrasts(self, weights: Floats) -> Self:
+        """Append weighted sums of the effects; ``weights`` is (contrasts, effects)."""
+        root = self.error_root * self.se @ weights.T
+        se = np.sqrt(squared_norms(root.T) + weights**2 @ (self._own_error * self.se) ** 2)
+        remainder = np.sqrt((self.remainder * self.exposed) ** 2 @ weights.T**2)
+        return replace(
+            self,
+            naive=np.append(self.naive, weights @ self.naive),
+            se=np.append(self.se, se),
+            df=np.append(self.df, np.where(weights != 0, self.df, np.inf).min(axis=1)),
+            error_root=np.hstack([self.error_root, root / np.maximum(se, 1e-300)]),
+            loadings=np.concatenate([self.loadings, weights @ self.loadings], axis=1),
+            loading_error=np.append(
+                self.loading_error, np.sqrt(weights**2 @ self.loading_error**2)
+            ),
+            remainder=np.hstack([self.remainder, remainder]),
+            exposed=np.append(self.exposed, np.ones(len(weights), dtype=bool)),
+        )

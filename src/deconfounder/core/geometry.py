@@ -1,0 +1,137 @@
+"""The bias geometry: ``naive = effect + L w``, where only the length of ``w`` is limited.
+
+Arrays have one leading entry per draw, so that the error of ``naive`` and ``L`` is carried along.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import chdtrc
+
+from deconfounder.core.arrays import Floats, signs, squared_norms
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    naive: Floats  # (draws, effects)
+    loadings: Floats  # (draws, effects, factors)
+    # (draws, effects): the loading on a confounder that no other effect shares.
+    private: Floats
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class LeastConfounding:
+    """The shortest ``w`` that explains the null controls, and what it leaves free."""
+
+    shift: Floats  # (draws, factors): w0
+    spent: Floats  # (draws,): its squared length, private directions included
+    fixed: Floats  # (draws, factors, r): the directions of w that the nulls determine
+    disagreement: tuple[float, int, float] | None = None  # chi-squared, degrees of freedom, p
+
+
+def unconstrained(n_draws: int, rank: int) -> LeastConfounding:
+    return LeastConfounding(
+        shift=np.zeros((n_draws, rank)), spent=np.zeros(n_draws), fixed=np.zeros((n_draws, rank, 0))
+    )
+
+
+def least_confounding(nulls: Draws, error_root: Floats, own_error: Floats) -> LeastConfounding:
+    """Solve ``L_C w = naive_C``, by generalised least squares if there are too many nulls.
+
+    The nulls' errors have covariance ``error_root' error_root + diag(own_error**2)``.
+    """
+    n_draws, count, rank = nulls.loadings.shape
+    if not count:
+        return unconstrained(n_draws, rank)
+    alone = np.flatnonzero(nulls.private.any(axis=0))
+    own_directions = nulls.private[:, :, None] * (np.arange(count)[:, None] == alone)
+    loadings = np.concatenate([nulls.loadings, own_directions], axis=2)
+    naive = nulls.naive
+    if surplus := max(count - loadings.shape[2], 0):
+        loadings, naive = _whitened(loadings, naive, error_root, own_error)
+    # Scaling a row changes no exact solution, and keeps units out of the rank decision.
+    elif loadings.size:
+        lengths = np.sqrt(squared_norms(loadings).mean(axis=0)) + 1e-300
+        loadings, naive = loadings / lengths[:, None], naive / lengths
+    left, singular, right = np.linalg.svd(loadings, full_matrices=False)
+    informative = singular > 1e-10 * singular[:, :1]
+    along = (naive[:, None, :] @ left)[:, 0] / np.where(informative, singular, np.inf)
+    shift = (along[:, None, :] @ right)[:, 0]
+    return LeastConfounding(
+        shift=shift[:, :rank],
+        spent=squared_norms(shift),
+        fixed=(right * informative[..., None]).mT[:, :rank],
+        disagreement=_disagreement(loadings, naive, shift, surplus) if surplus else None,
+    )
+
+
+def _whitened(
+    loadings: Floats, naive: Floats, error_root: Floats, own_error: Floats
+) -> tuple[Floats, Floats]:
+    """Make the errors independent with unit variance, without a nulls-by-nulls matrix."""
+    own = np.maximum(own_error, 1e-4 * np.sqrt(squared_norms(error_root.T)))
+    axes, spread, _ = np.linalg.svd((error_root / own).T, full_matrices=False)
+    both = np.concatenate([loadings, naive[..., None]], axis=2) / own[:, None]
+    both -= (axes * (1 - (1 + spread**2) ** -0.5)) @ (axes.T @ both)
+    return both[..., :-1], both[..., -1]
+
+
+def _disagreement(
+    loadings: Floats, naive: Floats, shift: Floats, surplus: int
+) -> tuple[float, int, float]:
+    """Test that one ``w`` explains all (whitened) nulls, allowing for the loadings' own error."""
+    scale = np.sqrt(1 + (loadings @ np.median(shift, axis=0)).var(axis=0))
+    design, target = loadings.mean(axis=0) / scale[:, None], naive.mean(axis=0) / scale
+    statistic = float(squared_norms(target - design @ np.linalg.lstsq(design, target)[0]))
+    return statistic, surplus, float(chdtrc(surplus, statistic))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Region:
+    """Each effect lies in ``centre ± reach * sqrt(free)``, for free squared radius ``free``."""
+
+    centre: Floats  # (draws, effects)
+    reach: Floats  # (draws, effects)
+    spent: Floats  # (draws,)
+
+    def bounds(self, free: Floats | float, level: float) -> tuple[Floats, Floats]:
+        radius = np.sqrt(np.reshape(free, (-1, 1)))
+        half = self.reach * radius
+        tail = (1 - level) / 2
+        return quantile(self.centre - half, tail), quantile(self.centre + half, 1 - tail)
+
+    def robustness(self, level: float) -> tuple[Floats, Floats]:
+        """The least squared radius whose region holds zero: for the estimate, and the interval."""
+        gap = np.maximum(self.centre * signs(quantile(self.centre, 0.5)), 0)
+        needed = self.spent[:, None] + (gap / np.maximum(self.reach, 1e-12 * gap + 1e-300)) ** 2
+        point, interval = quantile(needed, np.array([0.5, (1 - level) / 2]))
+        return point, interval
+
+
+def region(effects: Draws, least: LeastConfounding) -> Region:
+    centre, shared = effects.naive, squared_norms(effects.loadings)
+    if least.fixed.size:
+        centre = centre - (effects.loadings @ least.shift[..., None])[..., 0]
+        shared = np.maximum(shared - squared_norms(effects.loadings @ least.fixed), 0)
+    return Region(centre=centre, reach=np.sqrt(shared + effects.private**2), spent=least.spent)
+
+
+def refutes(spent: Floats, squared_radius: float) -> bool:
+    """Whether the nulls need more confounding than a stated total, in most draws."""
+    return bool(np.median(spent) > squared_radius)
+
+
+def free_radius(spent: Floats, squared_radius: float, on_top: bool) -> Floats:
+    """What is left of the squared radius. Bounds must not collapse when the nulls refute it."""
+    if on_top or refutes(spent, squared_radius):
+        return np.full(len(spent), squared_radius)
+    return np.maximum(squared_radius - spent, 0)
+
+
+def quantile(draws: Floats, share: Floats | float) -> Floats:
+    """Over the first axis. Hazen's positions make this exact for stratified draws."""
+    ordered = np.sort(np.ascontiguousarray(np.moveaxis(draws, 0, -1)), axis=-1)
+    position = np.clip(np.asarray(share) * len(draws) - 0.5, 0, len(draws) - 1)
+    below, above = (ordered[..., f(position).astype(int)] for f in (np.floor, np.ceil))
+    values = below + (above - below) * (position % 1)
+    return np.moveaxis(values, -1, 0) if position.ndim else values

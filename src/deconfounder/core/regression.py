@@ -1,0 +1,142 @@
+"""Least-squares slopes and their errors, for columns that have had the covariates taken out."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from deconfounder.core.arrays import Floats, Ints, squared_norms, summing_matrix
+from deconfounder.core.blocks import spans
+from deconfounder.core.covariance import Covariance
+from deconfounder.core.projection import Projection
+
+Errors = Literal["auto", "classical", "robust"]
+
+# A 95% interval whose standard error is too small by this factor still covers 93%.
+TOLERATED_RATIO = 1.075
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Slopes:
+    """One entry per effect: several outcomes of one treatment, or several causes of one outcome."""
+
+    estimate: Floats
+    classical: Floats
+    robust: Floats
+    df: Floats
+    robust_df: Floats
+    residual_sd: Floats
+    n_rows: Floats
+
+    def chosen(self, errors: Errors) -> tuple[Floats, Floats, np.ndarray]:
+        """The standard errors to use, their degrees of freedom, and which of them are robust."""
+        if errors == "auto":
+            robust = self.robust > TOLERATED_RATIO * self.classical
+        else:
+            robust = np.full(len(self.estimate), errors == "robust")
+        se = np.where(robust, self.robust, self.classical)
+        return se, np.where(robust, self.robust_df, self.df), robust
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Regression:
+    slopes: Slopes
+    residuals: Floats  # (rows, outcomes)
+    influence: Floats  # (rows, regressors): a slope is its column times the outcome
+    leverage: Floats  # (rows,)
+
+
+def regress(
+    regressors: Floats, outcomes: Floats, projection: Projection, clusters: Ints | None
+) -> Regression:
+    """Regress residualised outcomes, which are overwritten, on residualised regressors.
+
+    The robust error of a slope divides each cluster's score by the root of the share of it that
+    the fit leaves. That is HC2 without clusters, and like CR2 it is unbiased when errors are
+    independent with one variance. The degrees of freedom count the clusters (or rows) that
+    really inform the slope, so five treated rows give about four.
+    """
+    lengths = np.sqrt(squared_norms(regressors.T))
+    correlation = regressors.T @ regressors / np.outer(lengths, lengths)
+    if np.linalg.cond(correlation) < 1e5:
+        inverse = np.linalg.inv(np.linalg.cholesky(correlation).T) / lengths[:, None]
+        basis = regressors @ inverse
+    else:
+        basis, triangle = np.linalg.qr(regressors)
+        inverse = np.linalg.inv(triangle)
+    influence = basis @ inverse.T
+    scores = basis.T @ outcomes
+    for span in spans(outcomes.shape[1], len(outcomes)):
+        outcomes[:, span] -= basis @ scores[:, span]
+    leverage = projection.leverage + squared_norms(basis)
+    df = len(basis) - projection.rank - basis.shape[1]
+    residual_sd = np.sqrt(squared_norms(outcomes.T) / df)
+
+    if clusters is None:
+        mass = influence.T**2
+        left = np.maximum(1 - leverage, 0)
+        variance = _with_exact_fits(mass, left, outcomes**2, residual_sd, per_row=True)
+    else:
+        masses, variances = [], []
+        for column in influence.T:
+            sums = summing_matrix(clusters, column)
+            own = sums @ column
+            fitted = projection.captured(column, clusters) + squared_norms(sums @ basis)
+            left = 1 - fitted / np.maximum(own, 1e-300)
+            squares = (sums @ outcomes) ** 2
+            variances.append(_with_exact_fits(own[None], left, squares, residual_sd, per_row=False))
+            masses.append(own)
+        mass, variance = np.array(masses), np.vstack(variances)
+    informing = mass.sum(axis=1) ** 2 / squared_norms(mass)
+
+    def per_effect(values: Floats | float) -> Floats:
+        return np.broadcast_to(values, variance.shape).astype(float).ravel()
+
+    slopes = Slopes(
+        estimate=per_effect(inverse @ scores),
+        classical=per_effect(np.outer(np.sqrt(squared_norms(inverse)), residual_sd)),
+        robust=per_effect(np.sqrt(variance)),
+        df=per_effect(df),
+        robust_df=per_effect(np.clip(informing - 1, 1, df)[:, None]),
+        residual_sd=per_effect(residual_sd),
+        n_rows=per_effect(len(basis)),
+    )
+    return Regression(slopes=slopes, residuals=outcomes, influence=influence, leverage=leverage)
+
+
+def _with_exact_fits(
+    mass: Floats, left: Floats, squares: Floats, residual_sd: Floats, per_row: bool
+) -> Floats:
+    """Sum corrected squared scores. A unit that is fitted exactly gets the pooled variance."""
+    exact = left < 1e-8
+    correction = np.where(exact, 0.0, 1 / np.maximum(left, 1e-8))
+    seen = (mass * correction if per_row else correction[None]) @ squares
+    return seen + np.outer(mass @ exact, residual_sd**2)
+
+
+def leading_components(rows: Floats, most: int) -> Floats:
+    """Orthonormal scores on the leading principal components of the standardised columns."""
+    lengths = np.sqrt(squared_norms(rows.T)) + 1e-300
+    covariance = Covariance.of_rows(rows, 1.0, len(rows))
+    values, axes = covariance.leading(lengths, min(most, *rows.shape), None)
+    kept = np.flatnonzero(values[:most] > 1e-10 * values[0])
+    return rows @ (axes[:, kept] / lengths[:, None] / np.sqrt(values[kept]))
+
+
+def effective_count(rows: Floats, df: float, clusters: Ints | None) -> float:
+    """How many independent Gaussian rows would fix the correlations of these columns as well.
+
+    Weights, clusters and heavy tails all show in how much the products of the leading principal
+    components vary from cluster to cluster.
+    """
+    components = leading_components(rows, 8)
+    if (width := components.shape[1]) < 2:
+        return df
+    if clusters is None:
+        variances = (components**2).T @ components**2
+    else:
+        variances = np.array(
+            [squared_norms((summing_matrix(clusters, c) @ components).T) for c in components.T]
+        )
+    count = 1 / max(variances[np.triu_indices(width, 1)].mean(), 1e-300)
+    return float(np.clip(count, min(df, 3), df))
