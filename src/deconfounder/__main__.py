@@ -1,0 +1,3 @@
+from deconfounder.cli import main
+
+main()

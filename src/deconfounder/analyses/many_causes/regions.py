@@ -1,0 +1,79 @@
+"""Estimates, bounds and robustness values from the evidence, under one set of assumptions."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from deconfounder.analyses.shared.bounds import COLUMNS, nest, nulls_disagree
+from deconfounder.core import geometry
+from deconfounder.core.arrays import Bools, Floats, Ints
+from deconfounder.core.evidence import Evidence
+from deconfounder.core.geometry import Draws, LeastConfounding
+
+if TYPE_CHECKING:
+    from deconfounder.analyses.many_causes.fit import CausesFit
+
+
+class Regions:
+    """``|w|²`` is the confounders' share of the outcome's residual variance, so at most 1."""
+
+    def __init__(self, fit: CausesFit, evidence: Evidence, unidentified: Bools | None = None):
+        self.fit, self.evidence = fit, evidence
+        unidentified = fit.unidentified if unidentified is None else unidentified
+        self.unbounded = unidentified & (fit.r2_causes is None)
+        # A null whose own loading is unknown cannot say how large w is.
+        self.least = evidence.least_confounding(fit.nulls[~self.unbounded[fit.nulls]])
+        self.unconstrained = evidence.least_confounding(fit.nulls[:0])
+        spent = self.least.spent
+        self.refuted, self.rejected = geometry.refutes(spent, fit.r2), geometry.refutes(spent, 1)
+        self.limit = min(float(np.median(spent)) + fit.r2, 1.0) if self.refuted else fit.r2
+
+    def _free(self, r2: float) -> Floats:
+        spent = self.least.spent
+        return np.minimum(geometry.free_radius(spent, r2, on_top=False), np.maximum(1 - spent, 0))
+
+    def _finish(self, values: Floats, rows: Ints) -> Floats:
+        return np.where(np.isin(rows, self.fit.nulls), 0.0, values)
+
+    def _bounds(self, least: LeastConfounding, frees: list[Floats], rows: Ints) -> Floats:
+        ends = self.evidence.bounds(least, frees, self.fit.level, rows)
+        for step, free in zip(ends, frees, strict=True):
+            step[:, self.unbounded[rows] & bool(np.any(free))] = [[-np.inf], [np.inf]]
+        return ends
+
+    def curve(self, rows: Ints, steps: Floats, with_nulls: bool = True) -> Floats:
+        """(steps, 2, rows): the bounds at each strength, and NaN where the nulls refute it."""
+        if not with_nulls:
+            return self._bounds(self.unconstrained, list(steps), rows)
+        ends = self._finish(self._bounds(self.least, [self._free(r2) for r2 in steps], rows), rows)
+        ends[[geometry.refutes(self.least.spent, r2) for r2 in steps]] = np.nan
+        return ends
+
+    def effects(self, rows: Ints, estimate: Floats | None) -> pd.DataFrame:
+        evidence, w, tail = self.evidence, self.fit.confounding, (1 - self.fit.level) / 2
+        assert w is not None and estimate is not None
+
+        def interval(draws: Draws) -> Floats:
+            adjusted = draws.naive - (draws.loadings @ w[..., None])[..., 0]
+            return geometry.quantile(adjusted, np.array([tail, 1 - tail]))
+
+        unshrunk = evidence.naive[rows] - evidence.loadings[:, rows].mean(axis=0) @ w.mean(axis=0)
+        low, high = self._bounds(self.least, [self._free(self.fit.r2)], rows)[0]
+        if self.rejected or nulls_disagree(self.least):
+            wide = self.curve(rows, np.array([self.limit]), with_nulls=False)[0]
+            low, high = np.minimum(low, wide[0]), np.maximum(high, wide[1])
+        ends = evidence.map_draws(interval, rows, alone=True)
+        # The interval leans on the prior less than the mean does, so it has the last word.
+        values = np.vstack([np.clip(estimate, *ends), ends, low, high, unshrunk])
+        return nest(pd.DataFrame(self._finish(values, rows).T, columns=[*COLUMNS[2:], "unshrunk"]))
+
+    def robustness(self, rows: Ints) -> pd.DataFrame:
+        least = self.unconstrained if self.rejected or nulls_disagree(self.least) else self.least
+        needed = self.evidence.summarise(
+            least, lambda region: region.robustness(self.fit.level), rows
+        )
+        needed = self._finish(np.minimum(needed, 1) * ~self.unbounded[rows], rows)
+        return pd.DataFrame(needed.T, columns=["rv_factor", "rv_factor_interval"])

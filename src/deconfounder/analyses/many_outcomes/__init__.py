@@ -1,0 +1,82 @@
+"""One treatment and many outcomes (Zheng, Wu, D'Amour and Franks 2023)."""
+
+from typing import TYPE_CHECKING
+
+from deconfounder.analyses.shared import parameters as p
+
+if TYPE_CHECKING:
+    from deconfounder.results import Result
+
+
+@p.with_shared_parameters
+def many_outcomes(
+    data: p.Data,
+    *,
+    treatment: p.Column,
+    outcomes: p.Columns,
+    covariates: p.Covariates = (),
+    null_outcomes: p.Columns = (),
+    rank: p.Rank = "auto",
+    r2: float | None = None,
+    odds: float | None = None,
+    benchmark: p.Benchmark = None,
+    multiple: float | None = None,
+    whole_residual: p.Columns = (),
+    standardize: bool = False,
+    treated: p.Label = None,
+    weights: p.PerRow = None,
+    cluster: p.PerRow = None,
+    errors: p.Errors = "auto",
+    level: float = 0.95,
+    seed: int = 0,
+) -> "Result":
+    """Effects of one treatment on many outcomes, with bounds on the confounding they share.
+
+    Parameters
+    ----------
+    outcomes
+        The outcomes' columns, or patterns such as "gene_*".
+    null_outcomes
+        Outcomes that the treatment cannot affect. They reveal confounding, which is removed.
+    r2
+        The strength of confounding: the share of the treatment's residual variance that hidden
+        confounders explain. By default that of the strongest covariate, and at least 0.1.
+    multiple
+        How many times as strong as the benchmark the confounders may be.
+    whole_residual
+        Outcomes that may have a confounder of their own, and so get the single-outcome bound.
+    standardize
+        Give effects in standard deviations of each outcome.
+    """
+    from deconfounder.analyses.many_outcomes.fitting import fit_outcomes
+    from deconfounder.analyses.shared.least_squares import require_errors
+    from deconfounder.analyses.shared.strength import require_one_strength
+    from deconfounder.data.arguments import level_and_seed
+    from deconfounder.data.names import as_names
+    from deconfounder.data.study import read_study
+    from deconfounder.present.progress import showing_progress
+
+    level, seed = level_and_seed(level, seed)
+    require_one_strength(r2, odds, benchmark, multiple)
+    require_errors(errors, cluster)
+    null_outcomes = as_names(null_outcomes)
+    with showing_progress("Reading the data"):
+        study = read_study(
+            data,
+            {"treatment": [treatment], "outcomes": as_names(outcomes) + null_outcomes},
+            covariates=covariates,
+            weights=weights,
+            cluster=cluster,
+            treated=treated,
+            may_be_missing=["outcomes"],
+        )
+        fit = fit_outcomes(
+            study,
+            rank,
+            (r2, odds, benchmark, multiple),
+            standardize=standardize,
+            errors=errors,
+            level=level,
+            seed=seed,
+        )
+        return fit.assuming(null_outcomes=null_outcomes, whole_residual=whole_residual)

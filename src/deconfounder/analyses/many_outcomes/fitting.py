@@ -1,0 +1,213 @@
+"""From the rows to the evidence on ``naive`` and ``L``, at each rank that is shown."""
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from deconfounder.analyses.many_outcomes.fit import OutcomesFit
+from deconfounder.analyses.many_outcomes.residuals import residuals_page
+from deconfounder.analyses.shared.benchmarks import (
+    benchmark_table,
+    measure_benchmarks,
+    prevalence_of,
+)
+from deconfounder.analyses.shared.factor_parts import linear_page
+from deconfounder.analyses.shared.least_squares import (
+    OutcomeRegressions,
+    StandardErrors,
+    choose_errors,
+    correlation_of,
+    labels,
+    regress_outcomes,
+    residual_sample,
+)
+from deconfounder.analyses.shared.strength import Scale
+from deconfounder.checks.structure import LinearStructure, RankChoice
+from deconfounder.core.arrays import Floats, squared_norms
+from deconfounder.core.blocks import blas_for
+from deconfounder.core.evidence import Evidence
+from deconfounder.core.factor_posterior import ROUGH, FactorDraws
+from deconfounder.core.projection import unit_columns
+from deconfounder.core.regression import Errors
+from deconfounder.data.arguments import rank_or_auto
+from deconfounder.data.study import Study
+from deconfounder.errors import ConvergenceError
+from deconfounder.present.parts import Page
+from deconfounder.present.progress import announce
+from deconfounder.wording import counted, named
+
+
+def fit_outcomes(
+    study: Study,
+    rank: object,
+    strength: tuple[Any, Any, Any, Any],
+    *,
+    standardize: bool,
+    errors: Errors,
+    level: float,
+    seed: int,
+) -> OutcomesFit:
+    index = labels(study.names["outcomes"], "outcome")
+    outcomes = study.values["outcomes"]
+    spread = np.nanstd(outcomes, axis=0, ddof=1)
+    if standardize:
+        outcomes /= spread
+    regressions = regress_outcomes(study, "outcomes")
+    slopes = regressions.slopes
+    standard_errors = choose_errors(study, slopes, errors, index)
+    benchmarks, strongest = measure_benchmarks(study, strength[2])
+    scale = Scale(prevalence=prevalence_of(study), benchmarks=benchmarks, strongest=strongest)
+    assumed = scale.resolve(*strength)
+
+    df = study.n_rows - study.projection.rank - 1
+    # An outcome with fewer rows has lost a larger share of them to the regression.
+    regressions.residuals[:] *= np.sqrt(slopes.n_rows / slopes.df * df / study.n_rows)
+    structure = LinearStructure(
+        residual_sample(study, regressions.residuals, df), study.clusters, seed
+    )
+    with blas_for(len(index)):
+        choice = _choose_rank(study, structure, regressions, rank)
+        announce(f"Drawing from the model with {counted(choice.rank, 'factor')}")
+        builder = _EvidenceBuilder(study, structure, regressions, standard_errors, choice.rank)
+        evidence, diagnostics, reason = builder.chosen(choice, index)
+        by_rank = builder.other_ranks(choice) | {choice.rank: evidence}
+        factor_page = linear_page(structure, choice, diagnostics, index)
+    page = Page(
+        title=f"Effects of {study.contrast} on {counted(len(index), 'outcome')}"
+        + (", in standard deviations" if standardize else ""),
+        about=(
+            *study.describe(),
+            *_missing_outcomes(slopes.n_rows, study.n_rows, index),
+            standard_errors.sentence,
+        ),
+        assumptions=reason,
+        tables=(benchmark_table(benchmarks), standard_errors.table),
+    )
+    return OutcomesFit(
+        index=index,
+        rank=choice.rank,
+        by_rank=dict(sorted(by_rank.items())),
+        naive_se=standard_errors.naive_se,
+        whole_loading=builder.whole_loading,
+        spread=np.ones(len(index)) if standardize else spread,
+        scale=scale,
+        page=page.joined(factor_page, residuals_page(study, regressions.residuals, index)),
+        strength=assumed,
+        level=level,
+    )
+
+
+def _choose_rank(
+    study: Study, structure: LinearStructure, regressions: OutcomeRegressions, rank: object
+) -> RankChoice:
+    sizes = f"{counted(structure.size, 'outcome')} and {counted(study.n_rows, 'row')}"
+    if (given := rank_or_auto(rank, structure.largest, sizes)) is not None:
+        return structure.given(given)
+    # Importance sampling leaves out one row of an exact posterior, not a cluster or a weight.
+    is_exact = (
+        study.weights is None
+        and study.clusters is None
+        and structure.sample.incomplete.mean() <= 0.1
+    )
+    if structure.is_sampled and is_exact:
+        return structure.choose_by_loo(regressions.leverage)
+    return structure.choose_by_held_out()
+
+
+def _missing_outcomes(counts: Floats, n_rows: int, index: pd.Index) -> list[str]:
+    short = [f"{index[at]} ({counts[at]:,.0f})" for at in np.flatnonzero(counts < n_rows)]
+    return [f"Outcomes with gaps use the rows that they have: {named(short)}."] if short else []
+
+
+class _EvidenceBuilder:
+    def __init__(
+        self,
+        study: Study,
+        structure: LinearStructure,
+        regressions: OutcomeRegressions,
+        errors: StandardErrors,
+        rank: int,
+    ):
+        self.structure, self.errors, self.naive = structure, errors, regressions.slopes.estimate
+        # The residual sd of each outcome over that of the treatment, which turns loadings into L.
+        self.whole_loading = regressions.slopes.classical * np.sqrt(regressions.slopes.df)
+        is_plain = not errors.robust.any() and not structure.sample.incomplete.any()
+        scores = None if is_plain else regressions.scores(study.clusters)
+        if structure.is_sampled and structure.sample.total > 2 * structure.size:
+            self.root = errors.root(
+                self.naive, correlation_of(np.nan_to_num(regressions.residuals)), scores
+            )
+        else:
+            self.root = self._root_through_factors(
+                regressions.residuals if scores is None else scores, rank
+            )
+
+    def _root_through_factors(self, scores: Floats, rank: int) -> Floats:
+        """With many outcomes, errors are correlated as far as the factors make them."""
+        mode = self.structure.mode(rank)
+        lengths = np.sqrt(squared_norms(scores.T))
+        common = np.linalg.qr(
+            scores @ unit_columns((mode.loadings / mode.noise[:, None]).T, lengths).T
+        )[0]
+        return 0.9999 * unit_columns(common.T @ scores, lengths)
+
+    def _evidence(
+        self, draws: FactorDraws, loading_error: Floats, exposed: Any = False
+    ) -> Evidence:
+        return Evidence(
+            naive=self.naive,
+            se=self.errors.se,
+            df=self.errors.df,
+            error_root=self.root,
+            loadings=draws.loadings * self.whole_loading[:, None],
+            loading_error=loading_error * self.whole_loading,
+            remainder=np.sqrt(draws.noise) * self.whole_loading,
+            exposed=np.zeros(len(self.naive), dtype=bool) | exposed,
+            n_draws=4000 if len(self.naive) <= 200 else 1000,
+            seed=self.structure.seed,
+        )
+
+    def _without_factors(self, rank: int) -> Evidence:
+        """Any part of any outcome's residual may be confounding."""
+        if draws := self.structure.unstructured():
+            return self._evidence(draws, np.zeros(len(self.naive)), True)
+        return self._evidence(*self.structure.uncertain(rank, ROUGH), True)
+
+    def chosen(self, choice: RankChoice, index: pd.Index) -> tuple[Evidence, Any, tuple[str, ...]]:
+        """The evidence, its sampler's diagnostics, and why any outcome has no factor bound."""
+        if choice.rank == 0 or choice.incomplete:
+            if not self.structure.largest:
+                reason = "There are too few outcomes to identify a factor"
+            elif choice.incomplete:
+                reason = "No rank that the outcomes can identify explains their correlation"
+            else:
+                reason = "No factor is used, which does not show that there is no confounding"
+            sentence = (
+                f"{reason}. The bounds therefore let confounders explain any outcome's whole "
+                "residual."
+            )
+            return self._without_factors(choice.rank), None, (sentence,)
+        draws, loading_error = self.structure.uncertain(choice.rank)
+        unidentified = self.structure.unidentified(choice.rank)
+        sentence = (
+            f"A factor needs three outcomes, and one rests on {named(index[unidentified])} with at "
+            "most one other. Their loadings are not identified, so they get the single-outcome "
+            "bound."
+        )
+        evidence = self._evidence(draws, loading_error, unidentified)
+        return evidence, draws.diagnostics, (sentence,) if unidentified.any() else ()
+
+    def other_ranks(self, choice: RankChoice) -> dict[int, Evidence]:
+        """The ranks that were sampled to choose one, or else the neighbours of the one used."""
+        ranks = choice.scores if choice.method == "loo" else (choice.rank - 1, choice.rank + 1)
+        found = {}
+        for rank in ranks:
+            if 0 < rank <= self.structure.largest and rank != choice.rank:
+                with suppress(ConvergenceError):
+                    draws, loading_error = self.structure.uncertain(rank, ROUGH)
+                    thinned = replace(draws, loadings=draws.loadings[::4], noise=draws.noise[::4])
+                    found[rank] = replace(self._evidence(thinned, loading_error), n_draws=1000)
+        return found

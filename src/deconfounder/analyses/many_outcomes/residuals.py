@@ -1,0 +1,70 @@
+"""What the outcomes' residuals show before any factor is fitted."""
+
+import numpy as np
+import pandas as pd
+
+from deconfounder.checks.equal_covariance import equal_covariance_p
+from deconfounder.core.arrays import Floats
+from deconfounder.data.study import Study
+from deconfounder.present.parts import Chart, Page, Table
+from deconfounder.wording import p_value
+
+MOST_CORRELATED = 60
+
+
+def residuals_page(study: Study, residuals: Floats, index: pd.Index) -> Page:
+    return _correlations(residuals, index).joined(_equal_covariance(study, residuals, index))
+
+
+def _correlations(residuals: Floats, index: pd.Index) -> Page:
+    if not 1 < len(index) <= MOST_CORRELATED:
+        return Page()
+    seen, filled = (~np.isnan(residuals)).astype(float), np.nan_to_num(residuals)
+    squares = (filled**2).T @ seen
+    with np.errstate(invalid="ignore"):
+        frame = pd.DataFrame(
+            filled.T @ filled / np.sqrt(squares * squares.T), index, index.rename(None)
+        )
+    title = "Residual correlations"
+    caption = (
+        "Given the treatment and covariates. A hidden confounder is one thing that could cause "
+        "them."
+    )
+    chart = Chart(
+        name="residual_correlations",
+        kind="heatmap",
+        title=title,
+        frame=frame.mask(np.eye(len(index), dtype=bool)),
+        caption=caption,
+        labels={"value": "correlation"},
+    )
+    return Page(
+        tables=(Table(name=chart.name, title=title, frame=frame, caption=caption),), charts=(chart,)
+    )
+
+
+def _equal_covariance(study: Study, residuals: Floats, index: pd.Index) -> Page:
+    treatment = study.values["treatment"][:, 0]
+    upper = treatment > treatment.mean()
+    # Dividing the weights out keeps a difference in weights from passing for one in variance.
+    rows = np.nan_to_num(residuals) / study.projection.root_weights[:, None]
+    p = equal_covariance_p(rows, upper, study.clusters)
+    sides = np.array([upper, ~upper], dtype=float)
+    with np.errstate(all="ignore"):
+        above, below = np.sqrt(sides @ rows**2 / (sides @ ~np.isnan(residuals)))
+        frame = pd.DataFrame({"sd_ratio": above / below}, index)
+    groups = (
+        "treated and untreated rows" if len(np.unique(treatment)) == 2 else "high and low doses"
+    )
+    sentence = f"The residual covariance is about the same in {groups} ({p_value(p)})."
+    if p <= 0.05:
+        sentence = (
+            f"The residual covariance differs between {groups} ({p_value(p)}; see "
+            "`.group_variances`). The bounds then concern the regression's weighted average of "
+            "effects, not the plain average."
+        )
+    caption = "The residual sd where the treatment is above its mean, over that where it is below."
+    table = Table(
+        name="group_variances", title="Residual spread by treatment", frame=frame, caption=caption
+    )
+    return Page(checks=(sentence,), tables=(table,))

@@ -1,0 +1,42 @@
+"""Open a saved result."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from deconfounder.errors import InputError
+
+if TYPE_CHECKING:
+    from deconfounder.archive.atomic import PathLike
+    from deconfounder.results import Result
+
+# The only classes that a saved file can build, under the names that files call them. These names
+# and their fields are the file format: a new field needs a default, and any other change needs a
+# new version with a migration.
+RECORDS = {
+    "Result": "results.result",
+    "Page": "present.parts",
+    "Table": "present.parts",
+    "Chart": "present.parts",
+    "Evidence": "core.evidence",
+    "Estimates": "core.single_outcome",
+    "Scale": "analyses.shared.strength",
+    "Strength": "analyses.shared.strength",
+    "OutcomesFit": "analyses.many_outcomes.fit",
+    "CausesFit": "analyses.many_causes.fit",
+    "SensitivityFit": "analyses.sensitivity.fit",
+}
+
+
+def _record_type(name: str) -> type:
+    return getattr(import_module(f"deconfounder.{RECORDS[name]}"), name)
+
+
+def load(path: "PathLike") -> "Result":
+    """Open a result that ``save`` wrote, in this release or an earlier one."""
+    from deconfounder.archive.format import read
+    from deconfounder.results import Result
+
+    result = read(path, _record_type)
+    if not isinstance(result, Result):
+        raise InputError(f"'{path}' is not a result saved by deconfounder.")
+    return result

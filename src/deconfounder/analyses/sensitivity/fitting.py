@@ -1,0 +1,205 @@
+"""The three ways in: rows, a fitted statsmodels result, or estimates alone."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from deconfounder.analyses.sensitivity.fit import SensitivityFit
+from deconfounder.analyses.shared.benchmarks import (
+    benchmark_frame,
+    benchmark_groups,
+    measure_benchmarks,
+    partial_r2,
+    prevalence_of,
+    strongest_covariate,
+)
+from deconfounder.analyses.shared.bounds import positions
+from deconfounder.analyses.shared.least_squares import choose_errors, labels, regress_outcomes
+from deconfounder.analyses.shared.strength import Scale
+from deconfounder.core.arrays import Floats
+from deconfounder.core.regression import Errors
+from deconfounder.core.single_outcome import Estimates
+from deconfounder.data.estimates import read_covariance, read_estimates, require_rows
+from deconfounder.data.names import Name, as_names
+from deconfounder.data.study import Study
+from deconfounder.errors import InputError
+from deconfounder.present.parts import Page
+from deconfounder.wording import counted, listed
+
+_INTERCEPTS = {"Intercept", "(Intercept)", "const", "_cons"}
+
+
+def from_study(study: Study, errors: Errors, benchmark: object) -> SensitivityFit:
+    index = labels(study.names["outcome"], "outcome")
+    slopes = regress_outcomes(study, "outcome").slopes
+    chosen = choose_errors(study, slopes, errors, index)
+    benchmarks, strongest = measure_benchmarks(study, benchmark, study.values["outcome"])
+    return SensitivityFit(
+        index=index,
+        estimates=Estimates(
+            naive=slopes.estimate,
+            classical=slopes.classical,
+            df=slopes.df,
+            se=chosen.se,
+            se_df=chosen.df,
+            robust=chosen.robust,
+        ),
+        naive_se=chosen.naive_se,
+        scale=Scale(prevalence=prevalence_of(study), benchmarks=benchmarks, strongest=strongest),
+        page=Page(
+            title=f"Sensitivity of the effect of {study.contrast} on {index[0]}",
+            about=(*study.describe(), chosen.sentence),
+            tables=(chosen.table,),
+        ),
+    )
+
+
+def _scale(
+    estimates: Floats,
+    covariance: Floats,
+    df: float,
+    at: int,
+    terms: dict[Name, list[int]],
+    benchmark: object,
+    prevalence: float | None = None,
+) -> Scale:
+    """Benchmarks from the coefficients alone, whose covariance holds the cross-products."""
+    se = np.sqrt(np.diag(covariance))
+    se = np.where(se > 0, se, np.inf)
+    t_values, correlation = estimates / se, covariance / np.outer(se, se)
+
+    def cross_products(columns: list[int]) -> Floats:
+        """Of the treatment and the outcome, given all but these columns."""
+        inner = np.linalg.pinv(correlation[np.ix_(columns, columns)], rcond=1e-10, hermitian=True)
+        both = np.array([np.eye(len(columns))[0], t_values[columns]])
+        return both @ inner @ both.T + np.diag([0, df])
+
+    shares = {
+        name: partial_r2(
+            cross_products([at]), cross_products([at, *(c for m in members for c in terms[m])])
+        )
+        for name, members in benchmark_groups(list(terms), benchmark).items()
+    }
+    frame = benchmark_frame(shares, prevalence)
+    widths = [len(columns) for columns in terms.values()]
+    return Scale(
+        prevalence=prevalence,
+        benchmarks=frame,
+        strongest=strongest_covariate(frame, widths, df + 1),
+    )
+
+
+def from_statsmodels(
+    fitted: Any, treatment: Name, outcome: Name, benchmark: object
+) -> SensitivityFit:
+    model: Any = getattr(fitted, "model", None)
+    if type(model).__name__ not in {"OLS", "WLS"} or not hasattr(fitted, "ssr"):
+        raise InputError(
+            f"Only a fitted OLS or WLS result can be used, not a {type(model or fitted).__name__}."
+        )
+    if outcome is not None and outcome != model.endog_names:
+        raise InputError(f"The model's outcome is {model.endog_names!r}, not {outcome!r}.")
+    names = list(model.exog_names)
+    at = int(positions([treatment], names, "term")[0])
+    if model.rank < len(names) and abs(model.pinv_wexog[at] @ model.wexog[:, at] - 1) > 1e-6:
+        raise InputError(
+            f"In this model {treatment!r} is a combination of the other terms, so it has no "
+            "estimate."
+        )
+    terms: dict[Name, list[int]] = {}
+    for position, name in enumerate(names):
+        if position != at and np.ptp(model.exog[:, position]):
+            # Formulas name a level "site[T.north]" or "C(site)[T.north]".
+            term = (
+                re.sub(r"^C\((\w+)\)$", r"\1", re.sub(r"\[[^:]*\]", "", name))
+                if isinstance(name, str)
+                else name
+            )
+            terms.setdefault(term, []).append(position)
+    covariance = np.asarray(fitted.normalized_cov_params) * fitted.ssr / fitted.df_resid
+    values, weights = model.exog[:, at], np.broadcast_to(model.weights, len(model.exog))
+    prevalence = (
+        float(np.average(values == values.max(), weights=weights))
+        if len(np.unique(values)) == 2
+        else None
+    )
+    robust = fitted.cov_type != "nonrobust"
+    se = np.asarray(fitted.bse)[[at]]
+    kind = (
+        f"the model's own ({fitted.cov_type}); the bias uses the classical one"
+        if robust
+        else "classical"
+    )
+    return SensitivityFit(
+        index=labels([model.endog_names], "outcome"),
+        estimates=Estimates(
+            naive=np.asarray(fitted.params)[[at]],
+            classical=np.sqrt(covariance[at, [at]]),
+            df=np.array([float(fitted.df_resid)]),
+            se=se,
+            se_df=np.array([float(getattr(fitted, "df_resid_inference", fitted.df_resid))]),
+            robust=np.array([robust]),
+        ),
+        naive_se=se,
+        scale=_scale(
+            np.asarray(fitted.params), covariance, fitted.df_resid, at, terms, benchmark, prevalence
+        ),
+        page=Page(
+            title=f"Sensitivity of the effect of {treatment} on {model.endog_names}",
+            about=(
+                f"{counted(fitted.nobs, 'row')}, from a fitted model. Standard errors are {kind}.",
+            ),
+        ),
+    )
+
+
+def from_estimates(
+    estimate: Any, se: Any, df: Any, covariance: Any, treatment: Name, benchmark: object
+) -> SensitivityFit:
+    if se is not None and covariance is not None:
+        raise InputError("Give `se` or `covariance`, not both.")
+    frame = read_estimates(estimate, df=df, **({"se": se} if covariance is None else {}))
+    if covariance is not None:
+        matrix = read_covariance(covariance, frame.index)
+        frame["se"] = np.sqrt(np.diag(matrix))
+    require_rows(frame, "se", frame["se"] > 0, "above zero")
+    require_rows(frame, "df", frame["df"] >= 1, "at least 1")
+    scale = Scale(prevalence=None, benchmarks=benchmark_frame({}, None), strongest=0.0)
+    if treatment is not None:
+        at = int(positions([treatment], list(frame.index), "estimate")[0])
+        if covariance is not None:
+            terms = {
+                name: [i]
+                for i, name in enumerate(frame.index)
+                if i != at and name not in _INTERCEPTS
+            }
+            scale = _scale(
+                frame["estimate"].to_numpy(), matrix, frame["df"].iloc[at], at, terms, benchmark
+            )
+        frame = frame.iloc[[at]]
+    if benchmark is not None and not len(scale.benchmarks):
+        raise InputError(
+            f"The benchmark {listed(as_names(benchmark))} needs `covariance` and `treatment`."
+        )
+    naive, errors, degrees = (frame[field].to_numpy() for field in ("estimate", "se", "df"))
+    return SensitivityFit(
+        index=labels(list(frame.index), "outcome"),
+        estimates=Estimates(
+            naive=naive,
+            classical=errors,
+            df=degrees,
+            se=errors,
+            se_df=degrees,
+            robust=np.zeros(len(frame), dtype=bool),
+        ),
+        naive_se=errors,
+        scale=scale,
+        page=Page(
+            title=f"Sensitivity of {counted(len(frame), 'published estimate')}",
+            about=(
+                "The standard errors are taken to be classical; the formulas do not hold for "
+                "robust ones.",
+            ),
+        ),
+    )

@@ -1,0 +1,1 @@
+"""Steps and sentences that several analyses have in common."""

@@ -1,0 +1,143 @@
+"""What a result shows of its factor model."""
+
+import numpy as np
+import pandas as pd
+
+from deconfounder.checks.dependence import Dependence
+from deconfounder.checks.held_out import stable_order
+from deconfounder.checks.predictive import Predictive, predictive_check
+from deconfounder.checks.structure import LinearStructure, RankChoice
+from deconfounder.core.arrays import Floats, signs, squared_norms
+from deconfounder.core.factor_posterior import Diagnostics
+from deconfounder.factors.gaussian import PPCA, PooledFactorAnalysis
+from deconfounder.present.parts import Chart, Page, Table
+from deconfounder.wording import counted, p_value
+
+_METHODS = {
+    "loo": "the fewest whose leave-one-out score is not clearly below the best",
+    "held_out": "chosen by held-out log score",
+    "given": "as given",
+}
+
+
+def principal_loadings(loadings: Floats) -> Floats:
+    """Rotated so that the first factor explains the most, and each mostly points up."""
+    rotated = loadings @ np.linalg.svd(loadings, full_matrices=False)[2].T
+    return rotated * signs((rotated**3).sum(axis=0))
+
+
+def dependence_sentence(dependence: Dependence) -> str:
+    finding = "Correlation is left" if dependence.remains else "No correlation is evident"
+    return (
+        f"{finding} after the factors "
+        f"({p_value(dependence.p) if dependence.p > 0.005 else 'p ≤ 0.005'})."
+    )
+
+
+def rank_page(choice: RankChoice) -> Page:
+    how = _METHODS[choice.method] + (
+        ", then raised while correlation was left" if choice.raised else ""
+    )
+    checks = [f"{counted(choice.rank, 'factor')}: {how}."]
+    if choice.dependence:
+        checks[0] += f" {dependence_sentence(choice.dependence)}"
+    if len(choice.scores) < 2:
+        return Page(checks=tuple(checks))
+    is_loo = choice.method == "loo"
+    frame = pd.DataFrame.from_dict(choice.scores, "index", columns=["score", "se"][: 1 + is_loo])
+    frame.index.name = "rank"
+    measure = (
+        "Leave-one-out log score, less that of full rank"
+        if is_loo
+        else "Held-out log score per row, less the best"
+    )
+    title = "Fit by rank"
+    chart = Chart(
+        name="ranks",
+        kind="scores",
+        title=title,
+        frame=frame,
+        caption=f"{measure}. Higher is better.",
+        labels={"y": "log score, relative"},
+        marks=pd.DataFrame({"rank": [choice.rank]}),
+    )
+    table = Table(name="ranks", title=title, frame=frame, caption=chart.caption)
+    return Page(checks=tuple(checks), tables=(table,), charts=(chart,))
+
+
+def loadings_page(loadings: Floats, index: pd.Index) -> Page:
+    """From loadings on the correlation scale."""
+    rank = loadings.shape[1]
+    frame = pd.DataFrame(principal_loadings(loadings), index, [str(k + 1) for k in range(rank)])
+    caption = "Correlations with the factors, which are identified only up to rotation."
+    table = Table(
+        name="loadings",
+        title="Loadings",
+        frame=frame.add_prefix("factor_").assign(explained=squared_norms(loadings)),
+        caption=f"{caption} `explained` is the share of residual variance due to the factors.",
+    )
+    labels = {"value": "loading", "x": "factor"}
+    chart = Chart(
+        name="loadings",
+        kind="heatmap",
+        title="Loadings",
+        frame=frame,
+        caption=caption,
+        labels=labels,
+    )
+    return Page(tables=(table,), charts=(chart,) if rank else ())
+
+
+def predictive_chart(check: Predictive) -> Chart:
+    both = np.append(check.replicated, check.observed)
+    edges = np.histogram_bin_edges(
+        both, 30, tuple(np.quantile(both[np.isfinite(both)], [0.005, 1]))
+    )
+    shares = {
+        name: np.histogram(np.clip(values, edges[0], edges[-1]), edges)[0] / values.size
+        for name, values in (("observed", check.observed), ("replicated", check.replicated))
+    }
+    return Chart(
+        name="predictive",
+        kind="predictive",
+        title=f"Predictive check: score {check.score:.2f}",
+        frame=pd.DataFrame(shares, pd.Index((edges[1:] + edges[:-1]) / 2, name="log_likelihood")),
+        caption=(
+            "A score below 0.1 rejects the model. One near 0.5 says that the noise is about the "
+            "right size, and nothing about the rank."
+        ),
+    )
+
+
+def _predictive_charts(structure: LinearStructure, rank: int) -> tuple[Chart, ...]:
+    """On some of the rows and columns, which is plenty for a picture."""
+    rows = structure.sample.rows
+    width = max(100, 4 * rank)
+    columns = np.random.default_rng(structure.seed).permutation(rows.shape[1])[:width]
+    values = rows[:, np.sort(columns)]
+    values = values[stable_order(values, structure.seed)[:1500]]
+    values = values[:, np.fmax.reduce(values, axis=0) > np.fmin.reduce(values, axis=0)]
+    model = PPCA if structure.noise == "equal" else PooledFactorAnalysis
+    if not 0 < rank <= model.largest_rank(*values.shape):
+        return ()
+    check = predictive_check(
+        model(rank=rank, tolerance=0.1), values, structure.seed, most_cells=5000, n_draws=8
+    )
+    return () if check is None else (predictive_chart(check),)
+
+
+def linear_page(
+    structure: LinearStructure, choice: RankChoice, diagnostics: Diagnostics | None, index: pd.Index
+) -> Page:
+    mode = structure.mode(choice.rank)
+    scale = np.sqrt(squared_norms(mode.loadings) + mode.noise)
+    convergence = []
+    if diagnostics:
+        convergence.append(
+            f"The sampler converged: R-hat at most {diagnostics.r_hat:.3f}, and at least "
+            f"{diagnostics.effective_draws:,.0f} effective draws."
+        )
+    return rank_page(choice).joined(
+        loadings_page(mode.loadings / scale[:, None], index),
+        Page(checks=tuple(convergence), charts=_predictive_charts(structure, choice.rank)),
+    )

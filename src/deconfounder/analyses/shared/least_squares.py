@@ -1,0 +1,208 @@
+"""The naive regressions of a study, and the messages for when they do not exist."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+import numpy as np
+import pandas as pd
+
+from deconfounder.core.arrays import Bools, Floats, Ints, equal_rows, squared_norms, summing_matrix
+from deconfounder.core.blocks import spans
+from deconfounder.core.evidence import root_of_correlation
+from deconfounder.core.factor_rows import Sample
+from deconfounder.core.projection import COLLINEAR, Projection, independent_columns, unit_columns
+from deconfounder.core.regression import Errors, Regression, Slopes, effective_count, regress
+from deconfounder.data.arguments import one_of
+from deconfounder.data.names import Name
+from deconfounder.data.study import Study
+from deconfounder.errors import InputError
+from deconfounder.present.parts import Table
+from deconfounder.wording import counted, listed, named
+
+
+def labels(names: Sequence[Name], title: str) -> pd.Index:
+    return pd.Index(list(names), name=title, tupleize_cols=False)
+
+
+def independent_residuals(
+    study: Study, projection: Projection, values: Floats, names: Sequence[Name], where: str = ""
+) -> Floats:
+    """Regressors with the covariates taken out, if each still has variation of its own."""
+    n_rows, count = values.shape
+    if n_rows - projection.rank - count < 2:
+        width = projection.dense.shape[1] + sum(levels.max() for levels in projection.groupings)
+        raise InputError(
+            f"{counted(n_rows, 'row')}{where} are too few to estimate {counted(count, 'effect')} "
+            f"with {counted(width, 'covariate column')}. Use fewer columns or more rows."
+        )
+    centred = projection.centred(values)
+    lengths = np.sqrt(squared_norms(centred.T))
+    residuals = projection.residuals(values)
+    kept = independent_columns(unit_columns(residuals, lengths))[0]
+    if len(kept) == count:
+        return residuals
+    at = int(np.setdiff1d(np.arange(count), kept)[0])
+    if not lengths[at]:
+        raise InputError(f"Column {names[at]!r} does not vary in the rows{where}.")
+    others = np.hstack([centred[:, :at], projection.centred(projection.dense)])
+    weights = np.linalg.lstsq(
+        unit_columns(others, np.sqrt(squared_norms(others.T))), centred[:, at]
+    )[0]
+    candidates = [*names[:at], *study.covariates.column_names]
+    culprits = [
+        name for name, w in zip(candidates, weights, strict=True) if abs(w) > 1e-5 * lengths[at]
+    ]
+    culprits += [term for term, (_, absorbed) in study.covariates.terms.items() if len(absorbed)]
+    raise InputError(
+        f"Column {names[at]!r} is determined by {listed(culprits)}{where}, so their effects cannot "
+        "be told apart. Leave one of them out."
+    )
+
+
+def checked_regression(
+    regressors: Floats,
+    outcomes: Floats,
+    names: Sequence[Name],
+    projection: Projection,
+    clusters: Ints | None,
+) -> Regression:
+    residuals = np.empty(outcomes.shape, order="F")
+    spread = np.empty(len(names))
+    for span in spans(len(names), len(outcomes)):
+        spread[span] = outcomes[:, span].std(axis=0)
+        residuals[:, span] = projection.residuals(outcomes[:, span])
+    regression = regress(regressors, residuals, projection, clusters)
+    exact = ~(regression.slopes.residual_sd[: len(names)] > 1e-4 * COLLINEAR * spread) | (
+        spread == 0
+    )
+    if exact.any():
+        raise InputError(
+            f"Outcome {names[int(np.argmax(exact))]!r} is an exact combination of the other "
+            "columns in the analysis, so it has no error to measure. Check that none is a copy of "
+            "it."
+        )
+    return regression
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class OutcomeRegressions:
+    slopes: Slopes
+    residuals: Floats  # (rows, outcomes), in units of their own sd; NaN where missing
+    leverage: Floats
+    # Each set of outcomes that share their rows: those outcomes, rows, and the rows' influence.
+    patterns: list[tuple[Ints, Bools, Floats]]
+
+    def scores(self, clusters: Ints | None) -> Floats:
+        """What each row, or cluster, adds to the error of each slope, up to scale."""
+        scores = np.nan_to_num(self.residuals)
+        for columns, rows, influence in self.patterns:
+            scores[np.ix_(rows, columns)] *= influence
+        return scores if clusters is None else summing_matrix(clusters) @ scores
+
+
+def regress_outcomes(study: Study, role: str) -> OutcomeRegressions:
+    """Each outcome on the treatment and covariates, using every row where it is present."""
+    outcomes, names = study.values[role], study.names[role]
+    present = ~np.isnan(outcomes)
+    residuals = np.full(outcomes.shape, np.nan)
+    leverage = np.zeros(study.n_rows)
+    slopes = {field.name: np.empty(len(names)) for field in fields(Slopes)}
+    patterns = []
+    for columns in equal_rows(present.T):
+        rows = present[:, columns[0]]
+        projection, clusters = study.on_rows(rows)
+        where = "" if rows.all() else f" where {names[columns[0]]!r} is present"
+        if clusters is not None and not clusters.any():
+            raise InputError(f"There is only one cluster{where}; errors need several.")
+        treatment = independent_residuals(
+            study, projection, study.values["treatment"][rows], study.names["treatment"], where
+        )
+        cells = np.ix_(rows, columns) if len(columns) < len(names) else rows
+        fit = checked_regression(
+            treatment, outcomes[cells], [names[c] for c in columns], projection, clusters
+        )
+        for name, values in slopes.items():
+            values[columns] = getattr(fit.slopes, name)
+        residuals[cells] = fit.residuals / fit.slopes.residual_sd
+        leverage[rows] = np.maximum(leverage[rows], fit.leverage)
+        patterns.append((columns, rows, fit.influence))
+    return OutcomeRegressions(
+        slopes=Slopes(**slopes), residuals=residuals, leverage=leverage, patterns=patterns
+    )
+
+
+def residual_sample(study: Study, rows: Floats, df: float) -> Sample:
+    """Weights and clusters make the rows worth fewer than their number."""
+    filled = np.nan_to_num(rows) if np.isnan(rows.sum()) else rows
+    robust_count = effective_count(filled, df, study.clusters)
+    is_plain = study.weights is None and study.clusters is None
+    return Sample(rows, df, df if is_plain else robust_count, robust_count)
+
+
+def correlation_of(columns: Floats) -> Floats:
+    unit = unit_columns(columns, np.sqrt(squared_norms(columns.T)))
+    return unit.T @ unit
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class StandardErrors:
+    naive_se: Floats  # as a regression package would print it
+    se: Floats  # as intervals and bounds use it
+    df: Floats
+    robust: Bools
+    table: Table
+    sentence: str
+
+    def root(self, naive: Floats, classical: Floats, scores: Floats | None) -> Floats:
+        """A root of the errors' correlation. A little of the classical keeps it regular."""
+        if scores is not None:
+            trust = self.df.min() / (self.df.min() + 2)
+            classical = trust * correlation_of(scores) + (1 - trust) * classical
+        return root_of_correlation(classical, naive / self.se)
+
+
+def require_errors(errors: Errors, cluster: object) -> None:
+    one_of("errors", errors, ("auto", "classical", "robust"))
+    if errors == "classical" and cluster is not None:
+        raise InputError("Classical errors ignore clusters. Leave out `errors` or `cluster`.")
+
+
+def choose_errors(study: Study, slopes: Slopes, errors: Errors, index: pd.Index) -> StandardErrors:
+    if errors == "auto" and (study.clusters is not None or study.weights is not None):
+        errors = "robust"
+    se, df, robust = slopes.chosen(errors)
+    kind = "robust" if study.clusters is None else "clustered"
+    if study.clusters is not None:
+        sentence = f"Standard errors allow for {counted(study.clusters.max() + 1, 'cluster')}."
+    elif errors == "robust":
+        sentence = "Standard errors are robust to unequal variances (HC2)."
+    elif robust.any():
+        sentence = (
+            f"`naive_se` is classical. That is too small for {named(index[robust], 4)}, whose "
+            "intervals and bounds use robust errors (HC2); see `.standard_errors`."
+        )
+    else:
+        sentence = "Standard errors are classical" + (
+            "; robust ones are about the same or smaller." if errors == "auto" else ", as asked."
+        )
+    frame = pd.DataFrame(
+        {
+            "rows": slopes.n_rows.astype(int),
+            "classical": slopes.classical,
+            kind: slopes.robust,
+            "used": np.where(robust, kind, "classical"),
+            "df": df,
+        },
+        index=index,
+    )
+    caption = "`used` is the error behind each interval and bound, on `df` degrees of freedom."
+    return StandardErrors(
+        naive_se=se if errors == "robust" else slopes.classical,
+        se=se,
+        df=df,
+        robust=robust,
+        table=Table(
+            name="standard_errors", title="Rows and standard errors", frame=frame, caption=caption
+        ),
+        sentence=("Rows are weighted. " if study.weights is not None else "") + sentence,
+    )

@@ -1,0 +1,51 @@
+"""The types and descriptions of the parameters that analyses share.
+
+The second part of each ``Annotated`` is the type that the command line parses.
+"""
+
+import inspect
+import re
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+Data = Annotated[Any, Path]
+Column = Annotated[Hashable, str]
+Columns = Annotated[Iterable[Hashable], list[str]]
+Covariates = Annotated[str | Iterable[Hashable], list[str]]
+PerRow = Annotated[Any, str]
+Label = Annotated[Any, str]
+Model = Annotated[Any, str]
+Rank = Annotated[int | Literal["auto"], int | Literal["auto"]]
+Benchmark = Annotated[Hashable | Sequence[Hashable], list[str]]
+Multiples = Annotated[float | Sequence[float] | None, list[float]]
+Errors = Literal["auto", "classical", "robust"]
+
+_DESCRIPTIONS = {
+    "data": "A table: a frame, or a CSV, TSV, Parquet, Excel or Stata file.",
+    "treatment": "The column of the treatment, binary or a dose.",
+    "treated": "The level that counts as treated, when the treatment is text.",
+    "outcome": "The column of the outcome.",
+    "covariates": 'Measured confounders: names, or a formula such as "age + I(age**2) + C(site)".',
+    "rank": "The number of hidden factors, or auto to choose it from the data.",
+    "odds": "For a binary treatment, the strength as the factor by which confounders can change "
+    "the odds of treatment.",
+    "benchmark": "The strength as that of a measured covariate, or of several together.",
+    "weights": "A column of sampling weights. Errors are then robust.",
+    "cluster": "A column of labels within which rows may be correlated.",
+    "errors": "Standard errors. auto uses the robust one wherever the classical one is too small.",
+    "level": "The coverage of intervals and bounds.",
+    "seed": "The same seed gives the same numbers.",
+}
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def with_shared_parameters(function: Function) -> Function:
+    """Describe each parameter that the docstring, which ends in its parameters, does not."""
+    text = inspect.cleandoc(function.__doc__ or "")
+    for name in inspect.signature(function).parameters:
+        if name in _DESCRIPTIONS and not re.search(rf"^{name}$", text, re.MULTILINE):
+            text += f"\n{name}\n    {_DESCRIPTIONS[name]}"
+    function.__doc__ = text
+    return function

@@ -1,0 +1,1 @@
+"""Checks of factor models, and the choice of their rank."""

@@ -1,0 +1,84 @@
+"""Score the ranks of a linear factor model on rows that it was not fitted to."""
+
+import numpy as np
+
+from deconfounder.core.arrays import Floats, Ints, settled
+from deconfounder.core.blocks import map_blocks
+from deconfounder.core.covariance import Covariance, is_formed
+from deconfounder.core.factor_fit import Factors, Noise, fit_factors
+from deconfounder.core.factor_rows import Sample
+
+FOLDS = 5
+_PATIENCE = 3  # ranks tried beyond the best
+
+
+def stable_order(rows: Floats, seed: int, clusters: Ints | None = None) -> Ints:
+    """Shuffle the rows (or clusters) in a way that their order, units and signs cannot change."""
+    filled = np.nan_to_num(rows) if np.isnan(rows.sum()) else rows
+    spread = np.maximum(np.einsum("ij,ij->j", filled, filled) / len(rows), 1e-300)
+    size = np.einsum("ij,ij,j->i", filled, filled, 1 / spread)
+    order = np.argsort(
+        settled(size if clusters is None else np.bincount(clusters, size)), kind="stable"
+    )
+    return np.random.default_rng([seed, 5]).permutation(order)
+
+
+def assign_folds(rows: Floats, seed: int, clusters: Ints | None = None) -> Ints:
+    """Whole clusters are held out together."""
+    folds = np.argsort(stable_order(rows, seed, clusters)) % FOLDS
+    return folds if clusters is None else folds[clusters]
+
+
+class _Fold:
+    """Each rank starts from the fit of the rank below."""
+
+    def __init__(self, train: Sample | Covariance, test: Sample | Covariance, share: float):
+        self.train, self.test, self.share = train, test, share
+        self.factors: Factors | None = None
+
+    def score(self, rank: int, noise: Noise) -> float:
+        if isinstance(self.train, Sample) and isinstance(self.test, Sample):
+            tolerance = 0.01 * self.train.rows.shape[1]
+            self.factors = self.train.fit(rank, noise, start=self.factors, tolerance=tolerance)
+            return self.share * self.test.expected(self.factors)[2]
+        assert isinstance(self.train, Covariance) and isinstance(self.test, Covariance)
+        tolerance = 0.01 * len(self.train.variances)
+        self.factors = fit_factors(self.train, rank, noise, start=self.factors, tolerance=tolerance)
+        return self.share * self.factors.log_score(self.test)
+
+
+def _folds(sample: Sample, fold_of_row: Ints) -> list[_Fold]:
+    held = [fold_of_row == fold for fold in range(fold_of_row.max() + 1)]
+    if sample.incomplete.any() or not is_formed(*sample.rows.shape):
+        # A million held-out entries tell the ranks apart without the other folds.
+        held = held[: -(-5_000_000 // sample.rows.size)]
+        total = np.sum(held)
+        return [_Fold(sample.take(~rows), sample.take(rows), rows.sum() / total) for rows in held]
+
+    def cross_products(rows: Ints) -> Floats:
+        block = sample.rows[rows]
+        return block.T @ block / sample.total
+
+    parts = map_blocks(cross_products, [np.flatnonzero(rows) for rows in held])
+    whole = np.sum(parts, axis=0)
+    # A column that varies in one fold only must still have a variance without it.
+    floor = np.diag(np.diag(whole)) / len(fold_of_row)
+    return [
+        _Fold(
+            Covariance.of_matrix((whole - part + floor) / (1 - share), sample.count * (1 - share)),
+            Covariance.of_matrix(part / share, sample.count * share),
+            share,
+        )
+        for part, share in zip(parts, np.mean(held, axis=1), strict=True)
+    ]
+
+
+def score_ranks(sample: Sample, fold_of_row: Ints, noise: Noise, largest: int) -> Floats:
+    """The held-out log score per row of ranks 0, 1, ..., until it has stopped improving."""
+    folds = _folds(sample, fold_of_row)
+    scores: list[float] = []
+    for rank in range(largest + 1):
+        scores.append(sum(map_blocks(lambda fold, k=rank: fold.score(k, noise), folds)))  # type: ignore[misc]
+        if rank >= np.argmax(scores) + _PATIENCE:
+            break
+    return np.array(scores)

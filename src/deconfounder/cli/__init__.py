@@ -1,0 +1,45 @@
+"""The ``deconfounder`` command."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from cyclopts import App, CycloptsError, Parameter
+
+import deconfounder as dc
+from deconfounder.cli.commands import as_command, show
+from deconfounder.cli.demo import demo
+
+ANALYSES = ("many_outcomes", "many_causes", "sensitivity", "sensitivity_from_estimates")
+
+
+def build_app() -> App:
+    app = App(
+        name="deconfounder",
+        help=dc.__doc__,
+        help_format="plaintext",
+        version=lambda: dc.__version__,
+        default_parameter=Parameter(consume_multiple=True, negative=()),
+        result_action="return_none",
+    )
+    app.command(demo, sort_key=0)
+    for place, name in enumerate(ANALYSES, 1):
+        app.command(as_command(getattr(dc, name)), sort_key=place)
+    app.command(show)
+    return app
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    try:
+        build_app()(arguments, exit_on_error=False)
+        sys.stdout.flush()
+    except CycloptsError:
+        sys.exit(2)
+    except (dc.InputError, dc.ConvergenceError) as error:
+        print(f"deconfounder: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, dc.InputError) else 1)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough; Python would complain again on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,111 @@
+"""Turn a public function into a subcommand, so that the two cannot drift apart."""
+
+import inspect
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin
+
+from cyclopts import Parameter
+
+from deconfounder.errors import InputError
+from deconfounder.wording import listed
+
+if TYPE_CHECKING:
+    from deconfounder.results import Result
+
+
+@Parameter(name="*", group="Output")
+@dataclass(frozen=True, kw_only=True)
+class Outputs:
+    """Where a result goes, besides the screen.
+
+    Parameters
+    ----------
+    out
+        Write the main table, as CSV, TSV, Parquet or JSON by extension.
+    table
+        Show and write this table of the result in place of the main one.
+    report
+        Write a report: one HTML file.
+    save
+        Save the result, to open with the show command or deconfounder.load.
+    """
+
+    out: Path | None = None
+    table: str | None = None
+    report: Path | None = None
+    save: Path | None = None
+
+    def check(self, inputs: Iterable[object]) -> None:
+        """Find what would fail, or overwrite something needed, before the fit."""
+        from deconfounder.archive.atomic import require_writable
+        from deconfounder.results.result import table_format
+
+        if self.out:
+            table_format(self.out)
+        targets = [require_writable(path) for path in (self.out, self.report, self.save) if path]
+        if len(set(targets)) < len(targets):
+            raise InputError("Two outputs have the same path. Give each its own.")
+        files = [Path(item).expanduser() for item in inputs if isinstance(item, str | Path)]
+        for target in filter(Path.exists, targets):
+            if any(os.path.exists(file) and target.samefile(file) for file in files):  # noqa: PTH110
+                raise InputError(f"'{target}' is an input, and will not be overwritten.")
+
+    def deliver(self, result: "Result") -> None:
+        from deconfounder.present.text import render_table
+
+        # The fit is saved first, so that no later mistake loses it.
+        if self.save:
+            result.save(self.save)
+        if self.report:
+            result.report(self.report)
+        chosen = next((table for table in result.page.tables if table.name == self.table), None)
+        if self.table and not chosen:
+            raise InputError(
+                f"There is no table {self.table!r}. The tables are {listed(result.tables, 20)}."
+            )
+        if self.out:
+            result.export(self.out, self.table)
+        print(render_table(chosen) if chosen else result.summary())
+
+
+_SCREEN_ONLY = Outputs()
+
+
+def _for_command_line(parameter: inspect.Parameter) -> inspect.Parameter:
+    if get_origin(parameter.annotation) is Annotated:
+        parameter = parameter.replace(annotation=get_args(parameter.annotation)[1])
+    if parameter.default == ():
+        parameter = parameter.replace(default=None)
+    if parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
+        parameter = parameter.replace(kind=parameter.POSITIONAL_ONLY)
+    return parameter
+
+
+def as_command(analysis: Callable[..., "Result"]) -> Callable[..., None]:
+    def command(*arguments: Any, outputs: Outputs = _SCREEN_ONLY, **options: Any) -> None:
+        outputs.check([*arguments, *options.values()])
+        outputs.deliver(analysis(*arguments, **options))
+
+    parameters = [_for_command_line(p) for p in inspect.signature(analysis).parameters.values()]
+    parameters.append(inspect.signature(command).parameters["outputs"])
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {p.name: p.annotation for p in parameters}
+    command.__name__, command.__doc__ = analysis.__name__, analysis.__doc__
+    return command
+
+
+def show(file: Path, /, *, outputs: Outputs = _SCREEN_ONLY) -> None:
+    """Print a saved result, or write its tables and report.
+
+    Parameters
+    ----------
+    file
+        A result saved with --save.
+    """
+    from deconfounder.analyses.saved import load
+
+    outputs.check([file])
+    outputs.deliver(load(file))

@@ -1,0 +1,161 @@
+"""Turn one column into numbers or codes, or say exactly what is wrong with it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from deconfounder.core.arrays import Bools, Floats, Ints
+from deconfounder.data.names import Name
+from deconfounder.data.spelling import parse_numbers, tidy_text
+from deconfounder.errors import InputError
+from deconfounder.wording import counted, listed
+
+_ANSWERS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+LARGEST_VALUE = 1e100
+
+
+def _is_numeric(dtype: object) -> bool:
+    return getattr(dtype, "kind", "O") in "biuf"
+
+
+def _stray_value(column: pd.Series, stray: Bools, fix: str) -> InputError:
+    row = int(np.argmax(stray))
+    return InputError(
+        f"Column {column.name!r} should hold numbers, but data row {row + 1:,} is "
+        f"{str(column.iloc[row])!r} ({counted(stray.sum(), 'such value')} in all). {fix}"
+    )
+
+
+def _parsed(column: pd.Series) -> tuple[Floats, Bools]:
+    """The numbers in a column of another type, and where it holds something else."""
+    text = tidy_text(column)
+    answers = text.str.lower().map(_ANSWERS)
+    values = answers if answers.count() == text.count() else parse_numbers(text)
+    return values.to_numpy(float, na_value=np.nan), (values.isna() & text.notna()).to_numpy()
+
+
+def _text_as_numbers(column: pd.Series) -> Floats:
+    if isinstance(column.dtype, pd.CategoricalDtype) and column.nunique() > 2:
+        raise InputError(
+            f"Column {column.name!r} is categorical, with levels "
+            f"{listed(column.dropna().unique())}, so it has no single slope. Convert it to "
+            "numbers, or make a 0/1 column for each contrast with a reference level."
+        )
+    values, stray = _parsed(column)
+    if stray.any():
+        raise _stray_value(column, stray, "Correct them, or leave them empty.")
+    return values
+
+
+def numbers(frame: pd.DataFrame, names: Sequence[Name], allow_empty: bool = False) -> Floats:
+    """The columns as a new (rows, columns) array of floats, with NaN where missing."""
+    part = frame.iloc[
+        :, frame.columns.get_indexer(pd.Index(names, dtype=object, tupleize_cols=False))
+    ]
+    numeric = np.array([_is_numeric(dtype) for dtype in part.dtypes], dtype=bool)
+    values = np.empty(part.shape, order="F")
+    values[:, numeric] = part.iloc[:, numeric].to_numpy(float, na_value=np.nan)
+    for at in np.flatnonzero(~numeric):
+        values[:, at] = _text_as_numbers(part.iloc[:, at])
+    require_finite(values, names, allow_empty)
+    return values
+
+
+def require_finite(values: Floats, names: Sequence[Name], allow_empty: bool = False) -> None:
+    largest = np.fmax(np.fmax.reduce(values, axis=0), -np.fmin.reduce(values, axis=0))
+    for at in np.flatnonzero(~(largest < LARGEST_VALUE)).tolist():
+        if np.isnan(largest[at]):
+            if allow_empty:
+                continue
+            raise InputError(f"Column {names[at]!r} has no values. Leave it out.")
+        raise InputError(
+            f"Column {names[at]!r} is infinite (or beyond {LARGEST_VALUE:g}) in "
+            f"{(np.abs(values[:, at]) >= LARGEST_VALUE).sum():,} of {len(values):,} rows, as the "
+            "logarithm of zero would be. Correct those values or leave them empty."
+        )
+
+
+def require_variation(values: Floats, names: Sequence[Name]) -> None:
+    high, low = np.fmax.reduce(values, axis=0), np.fmin.reduce(values, axis=0)
+    varies = high - low > np.maximum(1e-14 * np.abs(high), 1 / LARGEST_VALUE)
+    if not varies.all():
+        raise InputError(
+            f"Column {names[int(np.argmin(varies))]!r} does not vary in the {len(values):,} rows "
+            "that can be used, so it says nothing about an effect. Leave it out."
+        )
+
+
+def codes(column: pd.Series) -> tuple[Ints, list[Name]]:
+    """Codes (-1 where missing) and the levels in use, in an order that rows cannot change."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        column = column.cat.remove_unused_categories()
+        return column.cat.codes.to_numpy(np.intp), column.cat.categories.tolist()
+    if column.dtype == object and pd.api.types.infer_dtype(column).startswith("mixed"):
+        column = column.astype("string")
+    found, levels = pd.factorize(column, sort=True)
+    return found, levels.tolist()
+
+
+def is_categorical(column: pd.Series) -> bool:
+    """Whether a covariate holds categories. Numbers with a stray word among them do not."""
+    if _is_numeric(column.dtype):
+        return False
+    if isinstance(column.dtype, pd.CategoricalDtype) or column.dtype.kind in "Mm":
+        return True
+    if pd.api.types.infer_dtype(column) in {
+        "integer",
+        "floating",
+        "mixed-integer-float",
+        "decimal",
+    }:
+        return False
+    distinct = column.drop_duplicates()
+    values, stray = _parsed(distinct)
+    if stray.sum() == distinct.count():
+        return True
+    if not stray.any():
+        # Whole numbers that were typed as text are codes, such as postcodes.
+        return bool(np.all(values[~np.isnan(values)] % 1 == 0))
+    values, stray = _parsed(column)
+    if np.count_nonzero(~np.isnan(values)) > stray.sum():
+        fix = f"Correct them, or if these are categories write C(`{column.name}`) in a formula."
+        raise _stray_value(column, stray, fix)
+    return True
+
+
+def treatment_values(column: pd.Series, treated: object) -> tuple[Floats, str]:
+    """The treatment as numbers, and the contrast that its effect describes."""
+    name = column.name
+    if treated is None and (_is_numeric(column.dtype) or not _is_labelled(column)):
+        values = numbers(column.to_frame(), [name])[:, 0]
+        if np.isin(values[~np.isnan(values)], (0, 1)).all():
+            return values, f"{name} (1 against 0)"
+        return values, f"one more unit of {name}"
+    found, levels = codes(column)
+    if len(levels) != 2:
+        raise InputError(
+            f"Treatment {name!r} has {counted(len(levels), 'level')} ({listed(levels)}). Keep the "
+            "rows of the two levels to compare, or give a dose as numbers."
+        )
+    if treated is None and getattr(column.dtype, "ordered", False):
+        treated = levels[1]
+    matches = [level == treated or str(level) == str(treated) for level in levels]
+    if not any(matches):
+        raise InputError(
+            f"Treatment {name!r} has the levels {listed(levels)}. Say which of them is the "
+            "treated one with `treated`."
+        )
+    at = matches.index(True)
+    values = np.where(found < 0, np.nan, found == at)
+    return values, f"{name} ({levels[at]} against {levels[1 - at]})"
+
+
+def _is_labelled(column: pd.Series) -> bool:
+    if isinstance(column.dtype, pd.CategoricalDtype) and column.nunique() > 2:
+        return True
+    values, stray = _parsed(column)
+    return bool(
+        stray.sum() >= np.count_nonzero(~np.isnan(values))
+        or (stray.any() and column.nunique() == 2)
+    )

@@ -1,0 +1,176 @@
+"""Covariates, from names or a formula, as numeric columns and as groupings to absorb."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from deconfounder.core.arrays import Bools, Floats, Ints
+from deconfounder.data import columns
+from deconfounder.data.names import Name, as_names
+from deconfounder.errors import InputError
+
+# A categorical covariate with more levels than this is absorbed, not expanded.
+MOST_INDICATORS = 50
+MOST_CELLS = 200_000_000
+
+_SYNTAX = re.compile(r"[+(`:]| \* ")
+_AS_CATEGORY = re.compile(r"C\((`[^`]+`|[\w.]+)\)")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Covariates:
+    dense: Floats  # (rows, columns)
+    groupings: list[Ints]
+    # For each covariate, its positions among the dense columns and among the groupings.
+    terms: dict[Name, tuple[Ints, Ints]]
+    column_names: list[str]
+    # Indicators overlap by construction, so losing some of them is no news.
+    is_indicator: Bools
+
+    def take(self, rows: Ints | Bools) -> tuple[Floats, list[Ints]]:
+        return self.dense[rows], [grouping[rows] for grouping in self.groupings]
+
+
+@dataclass(kw_only=True)
+class Request:
+    """What the user asked for, before any row is read."""
+
+    plain: list[Name] = field(default_factory=list)
+    categorical: list[Name] = field(default_factory=list)
+    computed: list[Any] = field(default_factory=list)  # formulaic's terms
+    inputs: list[Name] = field(default_factory=list)  # the columns that those terms read
+
+    @property
+    def names(self) -> list[Name]:
+        return [*self.plain, *self.categorical, *self.inputs]
+
+
+def request(covariates: object, known: Sequence[Name]) -> Request:
+    """Text that is no column's name is a formula, if it has a formula's signs."""
+    wanted, present = Request(), set(known)
+    for item in as_names(covariates):
+        if isinstance(item, str) and item not in present and _SYNTAX.search(item):
+            _add_formula(wanted, item)
+        else:
+            wanted.plain.append(item)
+    return wanted
+
+
+def _add_formula(wanted: Request, text: str) -> None:
+    import formulaic
+
+    try:
+        terms = [term for term in formulaic.SimpleFormula(formulaic.Formula(text)) if term.degree]
+        reads = [formulaic.SimpleFormula([term]).required_variables for term in terms]
+    except Exception as error:  # formulaic lets Python's own syntax errors through
+        reason = str(error).splitlines()[0]
+        raise InputError(f"Cannot read the covariate formula {text!r}: {reason}") from None
+    for term, variables in zip(terms, reads, strict=True):
+        first = term.factors[0]
+        if term.degree == 1 and first.eval_method.value == "lookup":
+            wanted.plain.append(first.expr)
+        elif term.degree == 1 and (match := _AS_CATEGORY.fullmatch(first.expr)):
+            wanted.categorical.append(match[1].strip("`"))
+        else:
+            wanted.computed.append(term)
+            wanted.inputs.extend(sorted(map(str, variables)))
+
+
+class Encoder:
+    """Reads the columns first, so that rows with gaps are settled before anything is expanded."""
+
+    def __init__(self, frame: pd.DataFrame, wanted: Request):
+        self.wanted = wanted
+        self.values: dict[Name, Floats] = {}
+        self.levels: dict[Name, tuple[Ints, list[Name]]] = {}
+        forced = {*wanted.categorical}
+        forced |= {m.strip("`") for t in wanted.computed for m in _AS_CATEGORY.findall(str(t))}
+        for name in dict.fromkeys(wanted.names):
+            if name in forced or columns.is_categorical(frame[name]):
+                self.levels[name] = columns.codes(frame[name])
+            if name not in self.levels or frame[name].dtype.kind in "biuf":
+                self.values[name] = columns.numbers(frame, [name])[:, 0]
+
+    def missing(self) -> dict[Name, Bools]:
+        gaps = {name: found < 0 for name, (found, _) in self.levels.items()}
+        return gaps | {name: np.isnan(values) for name, values in self.values.items()}
+
+    def encode(self, rows: Ints) -> Covariates:
+        blocks: list[Floats] = [np.zeros((len(rows), 0))]
+        groupings: list[Ints] = []
+        names: list[str] = []
+        indicator: list[bool] = []
+        terms: dict[Name, tuple[Ints, Ints]] = {}
+        nothing = np.zeros(0, dtype=int)
+
+        def add(term: Name, block: Floats, labels: Sequence[str], are_levels: bool) -> None:
+            terms[term] = (len(names) + np.arange(len(labels)), nothing)
+            blocks.append(block)
+            names.extend(labels)
+            indicator.extend([are_levels] * len(labels))
+            _require_room(len(rows), len(names), term)
+
+        for name in dict.fromkeys([*self.wanted.categorical, *self.wanted.plain]):
+            if name in self.values and name not in self.wanted.categorical:
+                add(name, self.values[name][rows, None], [str(name)], False)
+                continue
+            found, levels = self.levels[name]
+            used, found = np.unique(found[rows], return_inverse=True)
+            if len(used) > MOST_INDICATORS:
+                terms[name] = (nothing, np.array([len(groupings)]))
+                groupings.append(found)
+            else:
+                block = found[:, None] == np.arange(1, len(used))
+                add(name, block.astype(float), [f"{name}[{levels[u]}]" for u in used[1:]], True)
+        for term in self.wanted.computed:
+            matrix = self._compute(term, rows)
+            add(str(term), matrix.to_numpy(float), list(matrix.columns), matrix.shape[1] > 1)
+        return Covariates(
+            dense=np.hstack(blocks),
+            groupings=groupings,
+            terms=terms,
+            column_names=names,
+            is_indicator=np.array(indicator, dtype=bool),
+        )
+
+    def _compute(self, term: Any, rows: Ints) -> pd.DataFrame:
+        import formulaic
+
+        formula = formulaic.SimpleFormula([term])
+        used = [str(variable) for variable in formula.required_variables]
+        width = math.prod(len(self.levels[name][1]) for name in used if name in self.levels)
+        _require_room(len(rows), width, str(term))
+        inputs = {
+            name: self.values[name][rows]
+            if name in self.values
+            else pd.Categorical.from_codes(self.levels[name][0][rows], self.levels[name][1])
+            for name in used
+        }
+        try:
+            with np.errstate(all="ignore"):
+                matrix = formula.get_model_matrix(
+                    pd.DataFrame(inputs), context={}, ensure_full_rank=False, na_action="ignore"
+                )
+            broken = ~np.isfinite(matrix.to_numpy(float)).all(axis=1)
+        except Exception as error:  # a term is Python, and can raise anything
+            raise InputError(f"Cannot compute the covariate {str(term)!r}: {error}") from None
+        if broken.any():
+            raise InputError(
+                f"The covariate {str(term)!r} is infinite or undefined in {broken.sum():,} of "
+                f"{len(rows):,} rows, first in data row {rows[broken][0] + 1:,}. Change the term."
+            )
+        return matrix
+
+
+def _require_room(n_rows: int, width: int, term: Name) -> None:
+    if n_rows * width > MOST_CELLS:
+        raise InputError(
+            f"With {term!r} the covariates have {width:,} columns of {n_rows:,} rows, over the "
+            f"limit of {MOST_CELLS:,} cells. Give interactions of categories as one text column, "
+            "which is absorbed and takes no room."
+        )

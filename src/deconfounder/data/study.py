@@ -1,0 +1,196 @@
+"""The rows of a table analysis: its variables, covariates, weights and clusters."""
+
+from collections.abc import Collection, Hashable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from deconfounder.core.arrays import Bools, Floats, Ints
+from deconfounder.core.projection import Projection
+from deconfounder.data import columns
+from deconfounder.data import covariates as covariate_terms
+from deconfounder.data.covariates import Covariates
+from deconfounder.data.names import Name, as_names, assign_roles, expand
+from deconfounder.data.tables import open_table
+from deconfounder.errors import InputError
+from deconfounder.wording import counted, listed, named
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Study:
+    names: dict[str, list[Name]]  # the columns of each role
+    values: dict[str, Floats]  # (rows, columns) for each role
+    covariates: Covariates
+    weights: Floats | None
+    clusters: Ints | None
+    labels: pd.Index  # of the rows that are used
+    contrast: str  # what a unit of the treatment is, if there is one
+    notes: list[str]
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.labels)
+
+    @cached_property
+    def projection(self) -> Projection:
+        return Projection(self.covariates.dense, self.covariates.groupings, self.weights)
+
+    def on_rows(self, rows: Bools) -> tuple[Projection, Ints | None]:
+        """The projection and the clusters for some of the rows."""
+        if rows.all():
+            return self.projection, self.clusters
+        weights = None if self.weights is None else self.weights[rows]
+        clusters = None if self.clusters is None else _renumbered(self.clusters[rows])
+        return Projection(*self.covariates.take(rows), weights), clusters
+
+    def describe(self) -> list[str]:
+        """The rows and covariates that were used, and everything that was left out."""
+        covariates = self.covariates
+        adjusted = (
+            f"adjusted for {named(covariates.terms)}" if covariates.terms else "no covariates"
+        )
+        sentences = [f"{counted(self.n_rows, 'row')}, {adjusted}.", *self.notes]
+        dropped = ~covariates.is_indicator
+        dropped[self.projection.kept] = False
+        redundant = [covariates.column_names[at] for at in np.flatnonzero(dropped)]
+        redundant += [
+            str(term)
+            for term, (dense, absorbed) in covariates.terms.items()
+            if not len(absorbed)
+            and covariates.is_indicator[dense].all()
+            and not np.isin(dense, self.projection.kept).any()
+        ]
+        if redundant:
+            sentences.append(
+                f"Dropped as constant or as a combination of other covariates: {named(redundant)}."
+            )
+        return sentences
+
+
+def read_study(
+    data: Any,
+    roles: Mapping[str, object],
+    *,
+    covariates: object = (),
+    weights: Any = None,
+    cluster: Any = None,
+    treated: object = None,
+    may_be_missing: Collection[str] = (),
+    optional: Collection[str] = (),
+) -> Study:
+    """Read the columns of each role. Roles with singular names take one column.
+
+    A row is left out if it lacks a value, unless that role ``may_be_missing``.
+    """
+    wanted = {role: as_names(given) for role, given in roles.items()}
+    extras = [e for e in (weights, cluster) if e is not None and isinstance(e, Hashable)]
+    hints = [n for names in wanted.values() for n in names] + as_names(covariates) + extras
+    source = open_table(data, [hint for hint in hints if isinstance(hint, Hashable)])
+    request = covariate_terms.request(covariates, source.columns)
+    names = assign_roles({**wanted, "covariate": request.names}, source.columns)
+    covariate_names = names.pop("covariate")
+    request.plain = [n for n in expand(request.plain, source.columns) if n in covariate_names]
+    assign_roles({"weights or cluster": extras}, source.columns)
+    for role, chosen in names.items():
+        if (not chosen and role not in optional) or (len(chosen) > 1 and not role.endswith("s")):
+            amount = "at least one column" if role.endswith("s") else "one column"
+            raise InputError(f"`{role}` must name {amount}, not {len(chosen)}.")
+    used = [name for chosen in names.values() for name in chosen] + covariate_names
+    is_label = isinstance(cluster, Hashable) and cluster is not None and cluster not in used
+    frame = source.read(used + extras, [cluster] if is_label else [])
+
+    values, contrast = {}, ""
+    for role, chosen in names.items():
+        if role == "treatment":
+            treatment, contrast = columns.treatment_values(frame[chosen[0]], treated)
+            values[role] = treatment[:, None]
+        else:
+            values[role] = columns.numbers(frame, chosen)
+    encoder = covariate_terms.Encoder(frame, request)
+    gaps = {
+        name: column
+        for role in names
+        if role not in may_be_missing
+        for name, column in zip(names[role], np.isnan(values[role]).T, strict=True)
+    } | encoder.missing()
+    row_weights = None if weights is None else _weights(_per_row(weights, frame, "weights"))
+    if row_weights is not None:
+        gaps["a weight above zero"] = ~(row_weights > 0)
+    for role in may_be_missing:
+        gaps[f"any of the {role}" if role.endswith("s") else names[role][0]] = np.isnan(
+            values[role]
+        ).all(axis=1)
+    rows, notes = _complete_rows(gaps, len(frame))
+    if len(rows) < len(frame):
+        values = {role: block[rows] for role, block in values.items()}
+    for role, block in values.items():
+        columns.require_variation(block, names[role])
+    return Study(
+        names=names,
+        values=values,
+        covariates=encoder.encode(rows),
+        weights=None if row_weights is None else row_weights[rows] / row_weights[rows].mean(),
+        clusters=None if cluster is None else _clusters(_per_row(cluster, frame, "cluster"), rows),
+        labels=frame.index[rows],
+        contrast=contrast,
+        notes=notes,
+    )
+
+
+def _complete_rows(gaps: dict[Name, Bools], n_rows: int) -> tuple[Ints, list[str]]:
+    gaps = {name: missing for name, missing in gaps.items() if missing.any()}
+    if not gaps:
+        return np.arange(n_rows), []
+    rows = np.flatnonzero(~np.any(list(gaps.values()), axis=0))
+    counts = named([f"{name} ({missing.sum():,})" for name, missing in gaps.items()], 20)
+    if not len(rows):
+        raise InputError(f"None of the {n_rows:,} rows is complete. Rows lack {counts}.")
+    return rows, [f"{n_rows - len(rows):,} of {n_rows:,} rows were left out for lack of {counts}."]
+
+
+def _per_row(given: Any, frame: pd.DataFrame, argument: str) -> pd.Series:
+    """A column's name, a Series that is matched by label, or one value a row."""
+    if isinstance(given, Hashable):
+        return frame[given]
+    if not isinstance(given, pd.Series):
+        values = np.asarray(given)
+        if values.shape != (len(frame),):
+            raise InputError(f"`{argument}` has shape {values.shape}, for {len(frame):,} rows.")
+        return pd.Series(values, name=argument)
+    given = given.rename(argument if given.name is None else given.name)
+    if given.index.equals(frame.index):
+        return given
+    if not given.index.is_unique or not frame.index.is_unique:
+        raise InputError(
+            f"`{argument}` cannot be matched to the rows by label: the two indexes differ, and "
+            "labels repeat. Make it a column of the data."
+        )
+    if len(absent := frame.index.difference(given.index, sort=False)):
+        raise InputError(f"`{argument}` has no value for the row labels {listed(absent)}.")
+    return given.reindex(frame.index)
+
+
+def _weights(column: pd.Series) -> Floats:
+    weights = columns.numbers(column.to_frame(), [column.name])[:, 0]
+    if negative := np.count_nonzero(weights < 0):
+        raise InputError(f"The weights {column.name!r} are negative in {counted(negative, 'row')}.")
+    return weights
+
+
+def _renumbered(groups: Ints) -> Ints:
+    return np.unique(groups, return_inverse=True)[1]
+
+
+def _clusters(column: pd.Series, rows: Ints) -> Ints:
+    found = columns.codes(column)[0][rows]
+    if unlabelled := np.count_nonzero(found < 0):
+        raise InputError(
+            f"The cluster column {column.name!r} has no label in {counted(unlabelled, 'row')}. "
+            "Label them or leave them out."
+        )
+    if found.min() == found.max():
+        raise InputError(f"The cluster column {column.name!r} has one label; errors need several.")
+    return _renumbered(found)

@@ -1,0 +1,137 @@
+"""Linear Gaussian factor models: factor analysis and probabilistic PCA."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from deconfounder.core.arrays import Floats
+from deconfounder.core.blocks import serial_blas
+from deconfounder.core.covariance import is_formed, mean_and_covariance
+from deconfounder.core.factor_fit import Factors, Noise, fit_factors, largest_rank
+from deconfounder.core.factor_rows import Sample, infer_latent
+from deconfounder.data.arguments import rank_or_auto, whole_number
+from deconfounder.data.matrices import read_matrix, require_usable
+
+
+@dataclass(frozen=True, eq=False)
+class GaussianLatent:
+    mean: Floats  # (rows, rank)
+    covariance: Floats  # (rows, rank, rank)
+
+    @property
+    def mean_covariance(self) -> Floats:
+        return self.covariance.mean(axis=0)
+
+    def draw(self, rng: np.random.Generator) -> Floats:
+        # Complete rows all view one matrix, which is then factored once.
+        roots = np.linalg.cholesky(self.covariance[: None if self.covariance.strides[0] else 1])
+        return self.mean + (roots @ rng.standard_normal((*self.mean.shape, 1)))[..., 0]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class GaussianFit:
+    """``row ~ N(mean + loadings @ z, diag(noise_variances))`` with ``z ~ N(0, I)``."""
+
+    mean: Floats  # (columns,)
+    loadings: Floats  # (columns, rank)
+    noise_variances: Floats  # (columns,)
+    columns: tuple[Any, ...] | None
+    converged: bool
+
+    def __post_init__(self) -> None:
+        for array in (self.mean, self.loadings, self.noise_variances):
+            array.setflags(write=False)
+
+    @property
+    def rank(self) -> int:
+        return self.loadings.shape[1]
+
+    def _centred(self, data: Any) -> Floats:
+        return read_matrix(data, self.columns, len(self.mean))[0] - self.mean
+
+    def _posterior(self, data: Any) -> tuple[Floats, Floats, Floats]:
+        factors = Factors(loadings=self.loadings, noise=self.noise_variances)
+        return infer_latent(self._centred(data), factors)
+
+    def infer(self, data: Any) -> GaussianLatent:
+        return GaussianLatent(*self._posterior(data)[:2])
+
+    def log_density(self, data: Any) -> Floats:
+        """Each row's log density, with the factors and any missing entries integrated out."""
+        return self._posterior(data)[2]
+
+    def reconstruct(self, latent: Floats) -> Floats:
+        return self.mean + latent @ self.loadings.T
+
+    def sample(self, latent: Floats, rng: np.random.Generator) -> Floats:
+        return rng.normal(self.reconstruct(latent), np.sqrt(self.noise_variances))
+
+    def log_likelihood(self, data: Any, latent: Floats) -> Floats:
+        squares = (self._centred(data) - latent @ self.loadings.T) ** 2
+        return -(squares / self.noise_variances + np.log(2 * np.pi * self.noise_variances)) / 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinearModel:
+    rank: int
+    tolerance: float = 1e-4  # the gain in total log likelihood that is not worth another step
+    noise: ClassVar[Noise]
+
+    def __post_init__(self) -> None:
+        whole_number("rank", self.rank)
+
+    @classmethod
+    def largest_rank(cls, n_rows: int, n_columns: int) -> int:
+        by_columns = n_columns - 1 if cls.noise == "equal" else largest_rank(n_columns)
+        return max(min(by_columns, n_rows - 2), 0)
+
+    def fit(self, data: Any) -> GaussianFit:
+        """Fit by maximum likelihood to an array, frame or file. Entries may be missing."""
+        values, columns = read_matrix(data)
+        shape = "{:,} rows of {:,} columns".format(*values.shape)
+        rank_or_auto(self.rank, self.largest_rank(*values.shape), shape)
+        mean, factors = self._from_cross_products(values) or self._from_rows(values, columns)
+        return GaussianFit(
+            mean=mean,
+            loadings=factors.loadings,
+            noise_variances=factors.noise,
+            columns=columns,
+            converged=factors.converged,
+        )
+
+    def _from_cross_products(self, values: Floats) -> tuple[Floats, Factors] | None:
+        """One pass serves complete data, and also shows whether they are complete."""
+        if not is_formed(*values.shape):
+            return None
+        with np.errstate(invalid="ignore"):
+            mean, covariance = mean_and_covariance(values)
+        if not np.all(covariance.variances > 1e-26 * mean**2):
+            return None
+        with serial_blas():
+            return mean, fit_factors(covariance, self.rank, self.noise, tolerance=self.tolerance)
+
+    def _from_rows(self, values: Floats, columns: tuple[Any, ...] | None) -> tuple[Floats, Factors]:
+        require_usable(values, columns)
+        mean = np.nanmean(values, axis=0)
+        sample = Sample(values - mean, len(values), len(values))
+        factors, shift = sample.fit_with_mean(self.rank, self.noise, self.tolerance)
+        return mean + shift, factors
+
+
+class FactorAnalysis(LinearModel):
+    """Each column has its own noise variance, so the fit does not depend on the units."""
+
+    noise = "free"
+
+
+class PooledFactorAnalysis(LinearModel):
+    """Factor analysis at the analyses' posterior mode, where no noise variance reaches zero."""
+
+    noise = "pooled"
+
+
+class PPCA(LinearModel):
+    """All columns share one noise variance (Tipping and Bishop 1999), so they need one scale."""
+
+    noise = "equal"

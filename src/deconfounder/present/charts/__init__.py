@@ -1,0 +1,27 @@
+"""Draw a chart with matplotlib, without touching pyplot or the user's settings."""
+
+from collections.abc import Callable
+
+import matplotlib
+
+from deconfounder.present.charts import diagnostics, effects, strength
+from deconfounder.present.charts.style import STYLE, Picture, label
+from deconfounder.present.parts import Chart
+
+KINDS: dict[str, Callable[[Picture, Chart], None]] = {
+    "forest": effects.forest,
+    "by_rank": effects.by_rank,
+    "strength": strength.curves,
+    "contour": strength.contour,
+    "heatmap": diagnostics.heatmap,
+    "scores": diagnostics.scores,
+    "predictive": diagnostics.predictive,
+}
+
+
+def draw(chart: Chart) -> Picture:
+    with matplotlib.rc_context(STYLE):
+        figure = Picture(figsize=(8, 4.5), layout="constrained")
+        figure.suptitle(label(chart.title, 85), fontweight="bold", fontsize=11)
+        KINDS[chart.kind](figure, chart)
+    return figure

@@ -1,0 +1,63 @@
+"""What all charts share."""
+
+import io
+import math
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from deconfounder.present.cells import printable
+
+# From Okabe and Ito's palette for colour-blind readers. Shapes and widths repeat the message.
+BLUE, SKY, ORANGE, RED, GREY = "#0072B2", "#9CCFEE", "#E69F00", "#D55E00", "#777777"
+
+STYLE: Any = {
+    "text.parse_math": False,  # names such as $x^$ are text
+    "text.usetex": False,
+    "axes.formatter.use_mathtext": False,
+    "font.size": 9,
+    "axes.titlesize": 9.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+}
+
+MOST_LABELLED = 60
+MOST_PANELS = 12
+
+
+class Picture(Figure):
+    """A figure that a notebook shows without pyplot."""
+
+    def _repr_png_(self) -> bytes:
+        buffer = io.BytesIO()
+        self.savefig(buffer, format="png")
+        return buffer.getvalue()
+
+
+def label(value: object, most: int = 32) -> str:
+    """Shortened in the middle, since names often differ only at their ends."""
+    text = printable(value)
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
+
+
+def panels(figure: Figure, names: list[Any]) -> list[tuple[Any, Axes]]:
+    """A titled panel for each of the first few names."""
+    names = names[:MOST_PANELS]
+    across = min(len(names), 3 if len(names) in (5, 6, 9) else 4)
+    down = math.ceil(len(names) / across)
+    figure.set_size_inches(9 if across > 1 else 7, 1.3 + (1.9 * down if across > 1 else 3))
+    made = [(name, figure.add_subplot(down, across, at + 1)) for at, name in enumerate(names)]
+    for name, axes in made:
+        axes.set_title(label(name, 26))
+        axes.axhline(0, color="black", linewidth=0.7)
+        axes.locator_params(nbins=4)
+    return made
+
+
+def legend_below(figure: Figure, axes: Axes) -> None:
+    handles, names = axes.get_legend_handles_labels()
+    figure.legend(
+        handles, names, loc="outside lower center", ncols=len(names) if len(names) <= 4 else 3
+    )

@@ -1,0 +1,67 @@
+"""Tables, charts and sentences: everything that a result shows."""
+
+from dataclasses import dataclass, field, fields
+
+import pandas as pd
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Table:
+    name: str  # also the result's attribute
+    title: str
+    frame: pd.DataFrame
+    caption: str = ""
+    in_summary: bool = False
+    # Positions of the rows to show when there are too many to show all.
+    leading: tuple[int, ...] | None = None
+
+    def shown(self, most: int) -> tuple[pd.DataFrame, str]:
+        """At most so many rows, and a sentence about any others."""
+        if len(self.frame) <= most:
+            return self.frame, ""
+        rows = range(most) if self.leading is None else self.leading[:most]
+        which = "first" if self.leading is None else "leading"
+        note = f"The {which} {len(rows)} of {len(self.frame):,} rows; `.{self.name}` has them all."
+        return self.frame.iloc[list(rows)], note
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Chart:
+    """Numbers and words. ``kind`` names the function of ``present.charts`` that draws them."""
+
+    name: str
+    kind: str
+    title: str
+    frame: pd.DataFrame
+    caption: str = ""
+    labels: dict[str, str] = field(default_factory=dict)
+    marks: pd.DataFrame | None = None  # reference points, such as benchmarks
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Page:
+    title: str = ""
+    about: tuple[str, ...] = ()  # the data that were used
+    verdict: tuple[str, ...] = ()
+    assumptions: tuple[str, ...] = ()
+    checks: tuple[str, ...] = ()
+    advice: tuple[str, ...] = ()
+    tables: tuple[Table, ...] = ()
+    charts: tuple[Chart, ...] = ()
+
+    def joined(self, *others: "Page") -> "Page":
+        """This page, with the parts of the others after its own."""
+        merged = {part.name: getattr(self, part.name) for part in fields(self)}
+        for other in others:
+            merged = {name: value + getattr(other, name) for name, value in merged.items()}
+        return Page(**merged)
+
+    @property
+    def sections(self) -> list[tuple[str, tuple[str, ...]]]:
+        sections = [
+            ("What this shows", self.verdict),
+            ("What was assumed", self.assumptions),
+            ("Checks", self.checks),
+            ("What would sharpen the answer", self.advice),
+        ]
+        return [(heading, sentences) for heading, sentences in sections if sentences]

@@ -1,0 +1,55 @@
+"""One treatment and many outcomes that share hidden confounders."""
+
+import numpy as np
+import pandas as pd
+
+from deconfounder.data.arguments import number, whole_number
+from deconfounder.simulate.simulation import Simulation
+
+
+def many_outcomes(
+    n: int = 1000,
+    *,
+    n_outcomes: int = 10,
+    rank: int = 2,
+    r2: float = 0.5,
+    binary: bool = False,
+    seed: int = 0,
+) -> Simulation:
+    """The slides' simulation: each effect is 1, except those on the first two and last outcomes.
+
+    Loadings are N(0, 1) and noise has unit variance.
+
+    Parameters
+    ----------
+    r2
+        The share of the treatment's variance that the confounders explain.
+    binary
+        Treat about half the rows, in place of giving a normal dose.
+    """
+    n, n_outcomes, rank = (
+        whole_number("n", n, 1),
+        whole_number("n_outcomes", n_outcomes, 1),
+        whole_number("rank", rank, 1),
+    )
+    rng = np.random.default_rng(seed)
+    loadings = rng.standard_normal((n_outcomes, rank))
+    shift = rng.standard_normal(rank)
+    shift *= np.sqrt(number("r2", r2, 0, 1) / (1 - r2)) / np.linalg.norm(shift)
+    treatment = rng.integers(2, size=n).astype(float) if binary else rng.standard_normal(n)
+    # Given the treatment the confounders have unit variance, as in the slides' equation.
+    hidden = np.outer(2 * treatment - 1 if binary else treatment, shift) + rng.standard_normal(
+        (n, rank)
+    )
+    truth = np.ones(n_outcomes)
+    truth[:2] = truth[-1] = 0
+    outcomes = (
+        np.outer(treatment, truth) + hidden @ loadings.T + rng.standard_normal((n, n_outcomes))
+    )
+    names = [f"outcome_{j + 1}" for j in range(n_outcomes)]
+    return Simulation(
+        data=pd.DataFrame(np.column_stack([treatment, outcomes]), columns=["treatment", *names]),
+        roles={"treatment": "treatment", "outcomes": names},
+        effects=pd.Series(truth, pd.Index(names, name="outcome"), name="truth"),
+        confounders=pd.DataFrame(hidden).add_prefix("confounder_"),
+    )
