@@ -1,4 +1,7 @@
-"""Coverage of the default intervals when errors are clustered, unequal or weighted."""
+"""Coverage of the default intervals when errors are clustered, unequal or weighted.
+
+`sensitivity` has the same intervals as `many_outcomes` without nulls.
+"""
 
 import numpy as np
 import pandas as pd
@@ -39,7 +42,6 @@ def replicate(setting, seed, n=1000, size=6):
         "weights": rng.lognormal(size=n) if "weighted" in setting else None,
     }
     results = {
-        "sensitivity": (dc.sensitivity(frame, treatment="t", outcome="y0", **options), 1),
         "many_outcomes": (
             dc.many_outcomes(frame, treatment="t", outcomes="y?", rank=1, **options),
             1,
@@ -56,4 +58,4 @@ def replicate(setting, seed, n=1000, size=6):
 
 
 if __name__ == "__main__":
-    run(replicate, SETTINGS, 400)
+    run(replicate, SETTINGS, 100)

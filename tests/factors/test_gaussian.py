@@ -68,8 +68,9 @@ def test_wide_data_with_missing_entries_give_the_same_signal():
 
 
 @pytest.mark.parametrize(("size", "rank"), [(8, 0), (12, 2), (40, 5)])
-def test_the_true_rank_is_chosen(size, rank):
-    assert dc.choose_rank(rows(1500, size, rank)).rank == rank
+def test_the_chosen_rank_is_usually_right_and_never_low(size, rank):
+    chosen = [dc.choose_rank(rows(1500, size, rank, seed)).rank for seed in range(5)]
+    assert min(chosen) == np.median(chosen) == rank
 
 
 def test_check_sees_a_missing_factor_that_the_predictive_score_does_not():

@@ -7,7 +7,7 @@ import pandas as pd
 
 from deconfounder.analyses.shared.benchmarks import group_name
 from deconfounder.core.arrays import Floats
-from deconfounder.core.strength import odds_to_r2, r2_to_odds, squared_radius
+from deconfounder.core.strength import odds_to_r2, r2_to_odds, radius_to_r2, squared_radius
 from deconfounder.data.arguments import number
 from deconfounder.data.names import Name, as_names, expand
 from deconfounder.errors import InputError
@@ -119,7 +119,7 @@ class Scale:
 
     def steps(self, assumed: float) -> pd.DataFrame:
         """Strengths at which to draw the bounds, closer together near zero."""
-        top = max(min(max(2 * assumed, 0.02), 0.95), assumed)
+        top = max(float(radius_to_r2(3 * squared_radius(assumed))), 0.02)
         frame = pd.DataFrame({"r2": steps_up_to(top, assumed)})
         return self.with_odds(frame).rename(columns={"r2_odds": "odds"})
 
