@@ -13,11 +13,13 @@ if TYPE_CHECKING:
     from deconfounder.analyses.saved import load
     from deconfounder.analyses.sensitivity import sensitivity, sensitivity_from_estimates
     from deconfounder.results import Result
+    from deconfounder.transformer import SubstituteConfounder
 
 __all__ = [
     "ConvergenceError",
     "InputError",
     "Result",
+    "SubstituteConfounder",
     "check",
     "choose_rank",
     "factors",
@@ -32,6 +34,7 @@ __all__ = [
 # Names are imported on first use, so that importing the package costs nothing.
 _HOMES = {
     "Result": "results",
+    "SubstituteConfounder": "transformer",
     "check": "analyses.check",
     "choose_rank": "analyses.check",
     "load": "analyses.saved",

@@ -139,3 +139,32 @@ def test_mouse_obesity(reference):
     )
     theirs = pd.read_csv(reference("mouse_obesity/mice_est_nulltr.csv"), index_col="gene")["esti"]
     assert theirs.reindex(effects.index).between(effects["low"], effects["high"]).all()
+
+
+def all_confounder(size, loadings=1.0, n=4000):
+    """No cause has an effect, and the outcome is nearly all confounder."""
+    rng = np.random.default_rng(0)
+    hidden = rng.normal(size=n)
+    return pd.DataFrame(hidden[:, None] * loadings + rng.normal(size=(n, size))).assign(
+        y=4 * hidden + rng.normal(size=n)
+    )
+
+
+@pytest.mark.parametrize(("size", "options"), [(2, {"r2_causes": 0.53}), (6, {"rank": 0})])
+def test_widened_bounds_hold_for_contrasts_and_with_nulls(size, options):
+    result = dc.many_causes(all_confounder(size), causes=range(size), outcome="y", **options)
+    for frame in (
+        result.contrast(dict.fromkeys(range(size), 1)),
+        result.assuming(null_causes=[1]).effects,
+    ):
+        assert (frame["bound_low"] <= 0).all() and (frame["bound_high"] >= 0).all()
+
+
+def test_ppca_bounds_hold_when_its_equal_noise_is_rejected():
+    data = all_confounder(6, np.array([3, 0.5, 0.5, 0.5, 0.5, 0.5]))
+    assert (
+        dc.many_causes(data, causes=range(6), outcome="y", model="ppca", rank=1).effects[
+            "bound_low"
+        ]
+        < 0
+    ).all()

@@ -132,7 +132,7 @@ def test_surplus_nulls_are_tested_and_fix_the_confounding(simulation, simulated)
     agreed = simulated.assuming(null_outcomes=["outcome_1", "outcome_2", "outcome_10"])
     assert "nulls agree" in words(agreed) and coverage(agreed, simulation.effects) >= 0.9
     wrong = agreed.assuming(null_outcomes=["outcome_1", "outcome_2", "outcome_10", "outcome_5"])
-    assert "nulls disagree" in words(wrong)
+    assert "nulls disagree" in words(wrong) and "sign survives" not in words(wrong)
     assert coverage(wrong, simulation.effects, "bound_low", "bound_high") == 0.9
 
 
@@ -192,3 +192,30 @@ def test_more_outcomes_than_rows_never_form_their_matrix():
     assert peak < 8000**2 * 8 / 3
     assert result.rank == 3
     assert coverage(result, simulation.effects, "bound_low", "bound_high") >= 0.95
+
+
+def test_many_nulls_of_few_rows_find_the_confounding():
+    least = []
+    for seed in range(4):
+        simulation = dc.simulate.many_outcomes(100, n_outcomes=100, seed=seed)
+        names = simulation.roles["outcomes"]
+        data = simulation.data.copy()
+        data[names] -= np.outer(data["treatment"], simulation.effects)
+        result = dc.many_outcomes(data, **simulation.roles, rank=2, null_outcomes=names[:50])
+        assert "nulls agree" in words(result) and coverage(result, 0 * simulation.effects) > 0.85
+        least.append(result.least_confounding.loc["estimate", "r2"])
+    assert np.mean(least) == pytest.approx(0.5, abs=0.07)
+
+
+def test_bounds_hold_when_the_factor_model_cannot(simulation):
+    names, data = simulation.roles["outcomes"], simulation.data
+    waves = data.copy()
+    waves.loc[:499, names[:5]] = waves.loc[500:, names[5:]] = np.nan
+    totalled = data.assign(total=data[names[2]] + data[names[3]])
+    for result in (
+        dc.many_outcomes(data, **simulation.roles, rank=1, r2=0.55),
+        dc.many_outcomes(waves, **simulation.roles, rank=2, r2=0.55, null_outcomes=names[0]),
+        dc.many_outcomes(totalled, treatment="treatment", outcomes=[*names, "total"], r2=0.55),
+    ):
+        bounds = result.effects.loc[names]
+        assert simulation.effects.between(bounds["bound_low"], bounds["bound_high"]).all()

@@ -17,7 +17,7 @@ def exact(naive, loadings):
 
 def pinned(naive, loadings, count):
     nulls = exact(naive[:count], loadings[:count])
-    least = geometry.least_confounding(nulls, np.zeros((0, count)), np.ones(count))
+    least = geometry.least_confounding(nulls, np.ones(count))
     return geometry.region(exact(naive, loadings), least)
 
 
@@ -55,13 +55,9 @@ def test_the_bound_at_the_robustness_value_is_zero_in_any_rotation(seed):
 
 def test_surplus_nulls_are_solved_by_generalised_least_squares():
     rng = np.random.default_rng(0)
-    loadings, naive, root, own = (
-        rng.normal(size=(6, 2)),
-        rng.normal(size=6),
-        rng.normal(size=(3, 6)),
-        rng.uniform(1, 2, 6),
-    )
-    least = geometry.least_confounding(exact(naive, loadings), root, own)
+    loadings, naive, own = rng.normal(size=(6, 2)), rng.normal(size=6), rng.uniform(1, 2, 6)
+    root = 0.7 * loadings.T
+    least = geometry.least_confounding(exact(naive, loadings), own)
     precision = np.linalg.inv(root.T @ root + np.diag(own**2))
     w = np.linalg.solve(loadings.T @ precision @ loadings, loadings.T @ precision @ naive)
     statistic = (naive - loadings @ w) @ precision @ (naive - loadings @ w)

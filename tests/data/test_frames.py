@@ -144,6 +144,9 @@ REFUSED = {
     "'a' has no values": lambda d: d.assign(a=np.nan),
     r"'a' should hold numbers, but data row 5 is '<0\.5'": with_cell("a", "<0.5"),
     "'age' should hold numbers, but data row 5 is 'old'": with_cell("age", "old"),
+    "'age' should hold numbers, but data row 1 is '.*%'": lambda d: d.assign(
+        age=d["age"].astype(str) + "%"
+    ),
     "'a' does not vary": lambda d: d.assign(a=1.0),
     "2 columns are named 'a'": lambda d: pd.concat([d, d["a"]], axis=1),
     "no column 'site'. The closest names are 'Sites'": lambda d: d.rename(
@@ -190,3 +193,12 @@ def test_the_frame_and_the_global_random_state_are_untouched(analyse):
     analyse(data, covariates=COVARIATES, weights="ward")
     pd.testing.assert_frame_equal(data, survey())
     assert (np.random.get_state()[1] == state).all()  # noqa: NPY002
+
+
+def test_formula_transforms_and_powers():
+    analyse, data = ANALYSES["sensitivity"], survey()
+    cubic = analyse(data, covariates="age + I(age**2) + I(age**3)", r2=0.1)
+    for formula in ("poly(age, 3)", "bs(age, df=3)"):
+        assert_same_effects(analyse(data, covariates=formula, r2=0.1), cubic)
+    with pytest.raises(dc.InputError, match=r"Write I\(age\*\*2\)"):
+        analyse(data, covariates="age + age^2")

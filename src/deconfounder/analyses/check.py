@@ -1,5 +1,6 @@
 """Check a factor model, or choose its rank, apart from any outcome."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -7,62 +8,65 @@ if TYPE_CHECKING:
     from deconfounder.results import Result
 
 
-def check(model: "FactorModel", data: Any, *, seed: int = 0) -> "Result":
-    """Held-out checks of one factor model on an array, frame or file.
+def check(model: "FactorModel | Sequence[FactorModel]", data: Any, *, seed: int = 0) -> "Result":
+    """Held-out checks of a factor model, or of several side by side, on an array, frame or file.
 
     The result's ``scores`` table has the thesis's predictive score, the held-out log score per
-    entry, and the test of dependence that the factors leave.
+    entry, and the test of dependence that the factors leave. Its ``rank`` is the best model's.
     """
-    import pandas as pd
+    from dataclasses import replace
 
-    from deconfounder.analyses.shared.factor_parts import dependence_sentence, predictive_chart
-    from deconfounder.checks.predictive import predictive_check, residual_dependence
+    from deconfounder.analyses.shared.factor_parts import (
+        comparison_table,
+        dependence_sentence,
+        predictive_chart,
+    )
+    from deconfounder.checks.predictive import HeldOut, Trial
     from deconfounder.data.arguments import whole_number
     from deconfounder.data.matrices import read_matrix, require_usable
     from deconfounder.errors import InputError
     from deconfounder.factors import FactorModel
-    from deconfounder.present.parts import Page, Table
+    from deconfounder.present.parts import Page
+    from deconfounder.present.progress import showing_progress
     from deconfounder.results import Result
     from deconfounder.wording import counted
 
-    if not isinstance(model, FactorModel) or isinstance(model, type):
+    models = list(model) if isinstance(model, Sequence) else [model]
+    if not models or not all(
+        isinstance(m, FactorModel) and not isinstance(m, type) for m in models
+    ):
         raise InputError(
             "`model` must be an unfitted factor model, such as FactorAnalysis(rank=3)."
         )
-    seed = whole_number("seed", seed)
     values, names = read_matrix(data)
     require_usable(values, names)
-    fit = model.fit(values)
-    if (predictive := predictive_check(model, values, seed)) is None:
+    held_out = HeldOut(values, whole_number("seed", seed))
+    if not len(held_out.rows):
         raise InputError(f"{counted(len(values), 'row')} are too few to hold any entries out.")
-    dependence = residual_dependence(fit, values, seed)
-    name = type(model).__name__
-    scores = {
-        "predictive_score": predictive.score,
-        "log_score": predictive.log_score,
-        "residual_eigenvalue": dependence.eigenvalue,
-        "expected_eigenvalue": dependence.expected,
-        "dependence_p": dependence.p,
-    }
-    frame = pd.DataFrame(scores, pd.Index([name], name="model"))
-    caption = (
-        "Compare models by `log_score`, the log density of a held-out entry; higher is better."
-    )
+    with showing_progress("Checking"):
+        trials = [Trial(each, held_out) for each in models]
+        table = replace(comparison_table(trials), name="scores", in_summary=True)
+    best = max(trials, key=lambda trial: trial.log_scores.mean())
+    name = f"{type(best.model).__name__} with {counted(best.model.rank, 'factor')}"
     page = Page(
-        title=f"Check of {name} with {counted(model.rank, 'factor')}",
+        title=f"Check of {name}"
+        if len(trials) == 1
+        else f"Check of {len(trials)} models: the best is {name}",
         about=("{:,} rows of {:,} columns.".format(*values.shape),),
         verdict=(
-            dependence_sentence(dependence) + (" Try more factors." if dependence.remains else ""),
-            f"The predictive score {'passes' if predictive.score > 0.1 else 'fails'} the thesis's "
-            "threshold of 0.1. Passing says little: it is near 0.5 at almost any rank.",
+            dependence_sentence(best.dependence) + " Try more factors." * best.dependence.remains,
+            f"The predictive score {'passes' if best.predictive_score > 0.1 else 'fails'} the "
+            "thesis's threshold of 0.1. Passing says little: it is near 0.5 at almost any rank.",
         ),
-        checks=() if fit.converged else ("The fit stopped before it converged.",),
-        tables=(
-            Table(name="scores", title="Scores", frame=frame, caption=caption, in_summary=True),
+        checks=tuple(
+            f"{type(t.model).__name__} stopped before it converged."
+            for t in trials
+            if not t.fit.converged
         ),
-        charts=(predictive_chart(predictive),),
+        tables=(table,),
+        charts=(predictive_chart(best),),
     )
-    return Result(page=page, rank=model.rank)
+    return Result(page=page, rank=best.model.rank)
 
 
 def choose_rank(data: Any, *, seed: int = 0) -> "Result":

@@ -23,6 +23,17 @@ RECORDS = {
     "Strength": "analyses.shared.strength",
     "OutcomesFit": "analyses.many_outcomes.fit",
     "CausesFit": "analyses.many_causes.fit",
+    "Alternative": "analyses.many_causes.fit",
+    "Population": "analyses.many_causes.queries",
+    "Curvature": "outcomes.curvature",
+    "Families": "core.families",
+    "Gamma": "core.poisson",
+    "PointFit": "factors.mixed",
+    "TraitFit": "factors.logistic",
+    "PoissonFit": "factors.poisson",
+    "Activity": "factors.poisson",
+    "GammaLayers": "factors.deep",
+    "AdmixtureFit": "factors.admixture",
     "SensitivityFit": "analyses.sensitivity.fit",
 }
 

@@ -1,87 +1,145 @@
 """Held-out checks of any factor model (thesis equations 3.12 to 3.14)."""
 
-from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import logsumexp
 
 from deconfounder.checks.dependence import Dependence, against_bootstrap
 from deconfounder.checks.held_out import stable_order
-from deconfounder.core.arrays import Floats, Ints
+from deconfounder.core.arrays import Floats
 from deconfounder.core.covariance import Covariance
-from deconfounder.factors.protocol import FactorFit, FactorModel
+from deconfounder.factors.protocol import FactorModel, Latent
 
 HELD_SHARE = 0.2
-_REPLICATES = 20
+_REPLICATES = 12
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Predictive:
-    score: float  # the chance that replicated entries are less likely than the real ones
-    log_score: float  # per held-out entry
-    observed: Floats  # (rows,): the expected log likelihood of each row's held-out entries
-    replicated: Floats  # (replicates, rows)
+class HeldOut:
+    """The data with some entries blanked, among the first ``width`` columns of some rows."""
+
+    def __init__(
+        self, values: Floats, seed: int, most_cells: int = 30_000, width: int | None = None
+    ):
+        self.values, self.seed, self.width = values, seed, width or values.shape[1]
+        self.order = stable_order(values - np.nanmean(values, axis=0), seed)
+        rows = self.order[: max(most_cells // values.shape[1], 100)]
+        block = values[rows]
+        held = (np.random.default_rng([seed, 7]).random(block.shape) < HELD_SHARE) & ~np.isnan(
+            block
+        )
+        # A column's extremes stay, so that it keeps its type and never becomes constant.
+        for extreme in (
+            np.where(np.isnan(block), np.inf, block).argmin(axis=0),
+            np.where(np.isnan(block), -np.inf, block).argmax(axis=0),
+        ):
+            held[extreme, np.arange(block.shape[1])] = False
+        held[:, self.width :] = False
+        self.training = values.copy()
+        self.training[rows] = np.where(held, np.nan, block)
+        self.rows, self.is_held = rows[held.any(axis=1)], held[held.any(axis=1)]
 
 
-def hold_out(values: Floats, seed: int, most_cells: int) -> tuple[Floats, Ints, Floats]:
-    """The data with entries blanked in some rows; those rows; and the blanked entries alone."""
-    rng = np.random.default_rng([seed, 7])
-    rows = stable_order(values - np.nanmean(values, axis=0), seed)
-    rows = rows[: max(most_cells // values.shape[1], 20)]
-    block = values[rows]
-    held = (rng.random(block.shape) < HELD_SHARE) & ~np.isnan(block)
-    training = values.copy()
-    training[rows] = np.where(held, np.nan, block)
-    # A column that would be left constant keeps its entries.
-    spoilt = ~(np.fmax.reduce(training, axis=0) > np.fmin.reduce(training, axis=0))
-    training[:, spoilt], held[:, spoilt] = values[:, spoilt], False
-    tested = held.any(axis=1)
-    return training, rows[tested], np.where(held, block, np.nan)[tested]
+class Trial:
+    """One model, fitted without the held-out entries. Each check is made when it is asked for."""
+
+    def __init__(self, model: FactorModel, data: HeldOut):
+        self.model, self.data = model, data
+        self.fit = model.fit(data.training)
+        self._posterior = self.fit.infer(data.training[data.rows])
+
+    def _rng(self, stream: int) -> np.random.Generator:
+        return np.random.default_rng([self.data.seed, 8, stream])
+
+    def _log_scores(self, posterior: Latent, n_draws: int) -> Floats:
+        rng, entries = self._rng(0), self.data.values[self.data.rows]
+        draws = [
+            self.fit.log_likelihood(entries, posterior.draw(rng))[self.data.is_held]
+            for _ in range(n_draws)
+        ]
+        return logsumexp(draws, axis=0) - np.log(n_draws)
+
+    @cached_property
+    def log_scores(self) -> Floats:
+        """The log predictive density of each held-out entry."""
+        return self._log_scores(self._posterior, 50)
+
+    @cached_property
+    def unaided_log_scores(self) -> Floats:
+        """The same without the rest of the row, which the factors should be able to improve on."""
+        return self._log_scores(self.fit.infer(np.full(self.data.is_held.shape, np.nan)), 50)
+
+    @cached_property
+    def discrepancies(self) -> Floats:
+        """Each row's expected log likelihood: for the held-out entries, then for replicates."""
+        rng, is_held = self._rng(1), self.data.is_held
+        draws = [self._posterior.draw(rng) for _ in range(5)]
+        tables = [self.data.values[self.data.rows]]
+        tables += [self.fit.sample(self._posterior.draw(rng), rng) for _ in range(_REPLICATES)]
+        totals = [
+            sum(np.where(is_held, self.fit.log_likelihood(table, z), 0).sum(axis=1) for z in draws)
+            for table in tables
+        ]
+        return np.array(totals) / (len(draws) * is_held.sum(axis=1))
+
+    @property
+    def predictive_score(self) -> float:
+        """The chance that replicates are less likely than the real entries. Ties count half."""
+        observed, replicated = self.discrepancies[0], self.discrepancies[1:]
+        return float(np.where(np.isclose(replicated, observed), 0.5, replicated < observed).mean())
+
+    @cached_property
+    def _completed(self) -> tuple[Floats, Floats, Floats]:
+        """Rows, a posterior draw for each, and its reconstruction.
+
+        If the model is right, the residuals from such a draw are distributed like its own noise.
+        """
+        values = self.data.values[self.data.order[: max(500_000 // self.data.values.shape[1], 500)]]
+        latent = self.fit.infer(values).draw(self._rng(2))
+        return values, latent, self.fit.reconstruct(latent)
+
+    @property
+    def latent(self) -> Floats:
+        """Posterior draws, which across rows follow the prior if the model is right."""
+        return self._completed[1]
+
+    def _residuals(self, rng: np.random.Generator | None) -> Floats:
+        """Of the data, or with a generator, of a replicate."""
+        values, latent, expected = self._completed
+        entries = values if rng is None else self.fit.sample(latent, rng)
+        return np.where(np.isnan(values), 0.0, entries - expected)[:, : self.data.width]
+
+    @cached_property
+    def dependence(self) -> Dependence:
+        def statistic(residuals: Floats) -> float:
+            covariance = Covariance.of_rows(residuals, len(residuals), len(residuals))
+            return float(covariance.leading(np.sqrt(covariance.variances + 1e-300), 1, None)[0][0])
+
+        rng = self._rng(3)
+        return against_bootstrap(
+            statistic(self._residuals(None)), lambda: statistic(self._residuals(rng))
+        )
+
+    @cached_property
+    def noise_fits(self) -> bool:
+        """Whether each column's residuals have the size, skew and tails of the model's noise."""
+        rng = self._rng(4)
+        spread = np.sqrt((self._residuals(rng) ** 2).mean(axis=0)) + 1e-300
+
+        def shapes(residuals: Floats) -> Floats:
+            # Bounded, so that their averages are close to normal even for rare counts.
+            squashed = np.tanh(residuals / spread / 2)
+            return np.array([squashed, squashed**2, squashed**3, squashed**4])
+
+        replicates = np.concatenate([shapes(self._residuals(rng)) for _ in range(4)], axis=1)
+        observed = shapes(self._residuals(None))
+        gaps = observed.mean(axis=1) - replicates.mean(axis=1)
+        return bool(
+            np.all(np.abs(gaps) <= 4.5 * replicates.std(axis=1) * np.sqrt(1.25 / observed.shape[1]))
+        )
 
 
-def predictive_check(
-    model: FactorModel, values: Floats, seed: int, most_cells: int = 50_000, n_draws: int = 100
-) -> Predictive | None:
-    """None if there are too few entries to hold any out."""
-    training, rows, held = hold_out(values, seed, most_cells)
-    if not len(rows):
-        return None
-    rng = np.random.default_rng([seed, 8])
-    fit = model.fit(training)
-    posterior = fit.infer(training[rows])
-    draws = [posterior.draw(rng) for _ in range(n_draws)]
-    is_held = ~np.isnan(held)
-
-    def discrepancy(entries: Floats) -> Floats:
-        scores = [np.where(is_held, fit.log_likelihood(entries, z), 0) for z in draws[:8]]
-        return np.mean(scores, axis=0).sum(axis=1) / is_held.sum(axis=1)
-
-    observed = discrepancy(held)
-    replicated = np.array(
-        [discrepancy(fit.sample(posterior.draw(rng), rng)) for _ in range(_REPLICATES)]
-    )
-    # Discrete entries tie, and a tie counts half.
-    ties = np.isclose(replicated, observed)
-    entries = np.array([fit.log_likelihood(held, z)[is_held] for z in draws])
-    return Predictive(
-        score=float(np.where(ties, 0.5, replicated < observed).mean()),
-        log_score=float(logsumexp(entries, axis=0).mean() - np.log(n_draws)),
-        observed=observed,
-        replicated=replicated,
-    )
-
-
-def residual_dependence(fit: FactorFit, values: Floats, seed: int) -> Dependence:
-    """If the model is right, residuals from a posterior draw are independent like its own noise."""
-    rng = np.random.default_rng([seed, 9])
-    rows = stable_order(values - np.nanmean(values, axis=0), seed)
-    values = values[rows[: max(2_000_000 // values.shape[1], 200)]]
-    latent = fit.infer(values).draw(rng)
-    expected, missing = fit.reconstruct(latent), np.isnan(values)
-
-    def statistic(entries: Floats) -> float:
-        residuals = np.where(missing, 0.0, entries - expected)
-        covariance = Covariance.of_rows(residuals, len(values), len(values))
-        return float(covariance.leading(np.sqrt(covariance.variances + 1e-300), 1, None)[0][0])
-
-    return against_bootstrap(statistic(values), lambda: statistic(fit.sample(latent, rng)))
+def gain(scores: Floats, rival: Floats) -> float:
+    """How far one set of held-out scores beats another, in standard errors."""
+    gaps = scores - rival
+    return float(gaps.mean() * np.sqrt(len(gaps)) / (gaps.std() + 1e-300))

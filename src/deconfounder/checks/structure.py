@@ -4,6 +4,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+import scipy.sparse
+from scipy.sparse.csgraph import connected_components
 
 from deconfounder.checks import loo
 from deconfounder.checks.dependence import Dependence, linear_dependence
@@ -49,6 +51,9 @@ class LinearStructure:
         self.sample, self.clusters, self.seed, self.noise = sample, clusters, seed, noise
         self.size = sample.rows.shape[1]
         self.is_sampled = self.size <= MOST_SAMPLED_COLUMNS and noise == "pooled"
+        if self.is_sampled and sample.total > 2 * self.size:
+            # A column that the others determine, such as a total, would make the chains crawl.
+            self.is_sampled = sample.covariance.least_eigenvalue > 1e-3
         self.largest = max(min(largest_rank(self.size), int(sample.total) - 2), 0)
         self._searched = min(self.largest, MOST_SEARCHED_RANK, int(sample.total) // 3)
         self._modes: dict[int, Factors] = {}
@@ -107,7 +112,7 @@ class LinearStructure:
         if not self.is_sampled:
             return None
         covariance = self.covariance(self._searched)
-        if covariance.count < self.size + 3 or not covariance.is_regular:
+        if covariance.count < self.size + 3 or covariance.least_eigenvalue < 1e-7:
             return None
         return sample_unstructured(covariance, self.seed)
 
@@ -124,7 +129,31 @@ class LinearStructure:
         return unidentified_columns(self.covariance(rank), self.mode(rank))
 
     def given(self, rank: int) -> RankChoice:
-        return RankChoice(rank=rank, method="given", dependence=self.dependence(rank))
+        left = self.dependence(rank)
+        return RankChoice(
+            rank=rank, method="given", dependence=left, incomplete=bool(left and left.remains)
+        )
+
+    def least_noise(self, rank: int) -> Floats:
+        """Each column's noise at this rank, or at the first that leaves no dependence if less."""
+        free = (
+            self
+            if self.noise == "pooled"
+            else LinearStructure(self.sample, self.clusters, self.seed)
+        )
+        return np.minimum(
+            self.mode(rank).noise, free.mode(free._raised(rank, "given", {}).rank).noise
+        )
+
+    @property
+    def is_connected(self) -> bool:
+        """Whether rows link all the columns. Separate sets would pass for uncorrelated."""
+        if not self.sample.incomplete.all():
+            return True
+        seen = scipy.sparse.csr_array(~np.isnan(self.sample.rows))
+        return (
+            connected_components(scipy.sparse.block_array([[None, seen], [seen.T, None]]))[0] == 1
+        )
 
     def choose_by_held_out(self) -> RankChoice:
         """The best held-out score, raised while dependence remains: too low is the worse error."""

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin
 from cyclopts import Parameter
 
 from deconfounder.errors import InputError
-from deconfounder.wording import listed
 
 if TYPE_CHECKING:
     from deconfounder.results import Result
@@ -61,14 +60,9 @@ class Outputs:
             result.save(self.save)
         if self.report:
             result.report(self.report)
-        chosen = next((table for table in result.page.tables if table.name == self.table), None)
-        if self.table and not chosen:
-            raise InputError(
-                f"There is no table {self.table!r}. The tables are {listed(result.tables, 20)}."
-            )
         if self.out:
             result.export(self.out, self.table)
-        print(render_table(chosen) if chosen else result.summary())
+        print(render_table(result.page.table(self.table)) if self.table else result.summary())
 
 
 _SCREEN_ONLY = Outputs()
@@ -90,6 +84,7 @@ def as_command(analysis: Callable[..., "Result"]) -> Callable[..., None]:
         outputs.deliver(analysis(*arguments, **options))
 
     parameters = [_for_command_line(p) for p in inspect.signature(analysis).parameters.values()]
+    parameters = [p for p in parameters if p.annotation is not None]
     parameters.append(inspect.signature(command).parameters["outputs"])
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {p.name: p.annotation for p in parameters}

@@ -39,13 +39,19 @@ def worker_count() -> int:
     return max(1, min(cores or 1, int(limit) if limit.isdigit() else 64))
 
 
+@cache
+def _pool(workers: int, process: int) -> ThreadPoolExecutor:
+    """Kept, since iterative fits map thousands of times. A forked process needs its own."""
+    return ThreadPoolExecutor(workers, _THREAD_NAME)
+
+
 def map_blocks(function: Callable[[Block], Value], blocks: Sequence[Block]) -> list[Value]:
     """Apply ``function`` to each block. The answer never depends on the number of threads."""
     workers = min(worker_count(), len(blocks))
     if workers < 2 or threading.current_thread().name.startswith(_THREAD_NAME):
         return [function(block) for block in blocks]
-    with serial_blas(), ThreadPoolExecutor(workers, _THREAD_NAME) as pool:
-        return list(pool.map(function, blocks))
+    with serial_blas():
+        return list(_pool(workers, os.getpid()).map(function, blocks))
 
 
 def spans(count: int, width: int, budget: int = 1 << 20) -> list[slice]:

@@ -46,9 +46,10 @@ class Covariance:
         return self.matrix
 
     @property
-    def is_regular(self) -> bool:
+    def least_eigenvalue(self) -> float:
+        """Of the correlation matrix."""
         scale = np.sqrt(self.variances)
-        return bool(np.linalg.eigvalsh(self.dense / np.outer(scale, scale))[0] > 1e-7)
+        return float(np.linalg.eigvalsh(self.dense / np.outer(scale, scale))[0])
 
     def select(self, columns: Ints) -> Self:
         return self.of_matrix(self.dense[np.ix_(columns, columns)], self.count)

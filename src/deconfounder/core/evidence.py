@@ -75,7 +75,8 @@ class Evidence:
         levels, which = np.unique([float(f"{value:.3g}") for value in df], return_inverse=True)
         table = np.array([_t_quantiles(level, self.n_draws) for level in levels])
         errors = table[which[:, None], places].T * self.se[rows]
-        cycle = np.arange(self.n_draws) % len(self.loadings)
+        is_fixed = len(self.loadings) == 1 and not self.loading_error.any()
+        cycle = np.arange(1 if is_fixed else self.n_draws) % len(self.loadings)
         loadings = self.loadings[:, rows][cycle]
         if self.loading_error[rows].any():
             loadings += loading * (self.loading_error[rows] * signs(naive))[:, None]
@@ -86,14 +87,15 @@ class Evidence:
         nulls = np.sort(nulls)
         # An exposed null adds a direction of its own, and says almost nothing about the rest.
         nulls = nulls[~self.exposed[nulls] | (np.cumsum(self.exposed[nulls]) <= 50)]
-        if not len(nulls):
+        # With no loadings, nothing says how a null's confounding bears on any other effect.
+        if not len(nulls) or not self.rank:
             return geometry.unconstrained(self.n_draws, self.rank)
-        se = self.se[nulls]
-        return geometry.least_confounding(
-            self.draws(nulls, jointly=True),
-            self.error_root[:, nulls] * se,
-            self._own_error[nulls] * se,
-        )
+        own = (self.remainder[:, nulls] ** 2).mean(axis=0)
+        share = own / (own + squared_norms(self.loadings[:, nulls]).mean(axis=0) + 1e-300)
+        share = np.where(own > 0, np.maximum(share, 1e-3), 1.0)
+        df = np.maximum(self.df[nulls], 3)
+        own_error = self.se[nulls] * np.sqrt(share * df / (df - 2))
+        return geometry.least_confounding(self.draws(nulls, jointly=True), own_error)
 
     def map_draws(self, statistics: Callable[[Draws], Any], rows: Ints, alone: bool) -> Floats:
         """Stack statistics of each effect's draws, a block of effects at a time."""
@@ -101,7 +103,9 @@ class Evidence:
         def of_block(span: slice) -> Floats:
             return np.array(statistics(self.draws(rows[span], alone=alone)))
 
-        return np.hstack(map_blocks(of_block, spans(len(rows), self.n_draws * (self.rank + 4))))
+        return np.hstack(
+            map_blocks(of_block, spans(len(rows), self.n_draws * (min(self.rank, 50) + 4)))
+        )
 
     def summarise(
         self,
@@ -123,16 +127,20 @@ class Evidence:
 
         return self.summarise(least, ends, rows).reshape(len(frees), 2, -1)
 
-    def with_contrasts(self, weights: Floats) -> Self:
-        """Append weighted sums of the effects; ``weights`` is (contrasts, effects)."""
+    def with_contrasts(self, weights: Floats, extra_se: Floats | None = None) -> Self:
+        """Append weighted sums of the effects; ``weights`` is (contrasts, effects).
+
+        ``extra_se`` is a further, independent error of each.
+        """
         root = self.error_root * self.se @ weights.T
         se = np.sqrt(squared_norms(root.T) + weights**2 @ (self._own_error * self.se) ** 2)
+        se = se if extra_se is None else np.hypot(se, extra_se)
         remainder = np.sqrt((self.remainder * self.exposed) ** 2 @ weights.T**2)
         return replace(
             self,
             naive=np.append(self.naive, weights @ self.naive),
             se=np.append(self.se, se),
-            df=np.append(self.df, np.where(weights != 0, self.df, np.inf).min(axis=1)),
+            df=np.append(self.df, np.where(weights != 0, self.df, self.df.max()).min(axis=1)),
             error_root=np.hstack([self.error_root, root / np.maximum(se, 1e-300)]),
             loadings=np.concatenate([self.loadings, weights @ self.loadings], axis=1),
             loading_error=np.append(

@@ -92,7 +92,7 @@ class FactorSampler:
     def draw(self, standard: tuple[float, float] = STRICT) -> FactorDraws:
         """Retune and double the chains until they meet the standard."""
         while not (self._diagnostics and self._diagnostics.meets(*standard)):
-            self._run_longer()
+            self._run_longer(LONGEST_CHAIN // 16 if standard == ROUGH else LONGEST_CHAIN)
         kept = self._latest[:, :: self._diagnostics.draws // _KEPT_DRAWS].reshape(_KEPT_DRAWS, -1)
         loadings, noise = factor_density.from_positions(kept, *self._shape)
         restore = np.argsort(self._order)
@@ -102,9 +102,9 @@ class FactorSampler:
             diagnostics=self._diagnostics,
         )
 
-    def _run_longer(self) -> None:
+    def _run_longer(self, longest: int) -> None:
         last = self._diagnostics
-        if last and last.draws >= CHAINS * LONGEST_CHAIN:
+        if last and last.draws >= CHAINS * longest:
             raise ConvergenceError(
                 f"The factor model of rank {self._shape[1]} did not converge in {last.draws:,} "
                 f"draws (R-hat {last.r_hat:.3f}, {last.effective_draws:.0f} effective draws). The "

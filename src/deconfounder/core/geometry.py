@@ -14,7 +14,7 @@ from deconfounder.core.arrays import Floats, signs, squared_norms
 @dataclass(frozen=True, eq=False)
 class Draws:
     naive: Floats  # (draws, effects)
-    loadings: Floats  # (draws, effects, factors)
+    loadings: Floats  # (draws or 1, effects, factors)
     # (draws, effects): the loading on a confounder that no other effect shares.
     private: Floats
 
@@ -35,27 +35,29 @@ def unconstrained(n_draws: int, rank: int) -> LeastConfounding:
     )
 
 
-def least_confounding(nulls: Draws, error_root: Floats, own_error: Floats) -> LeastConfounding:
+def least_confounding(nulls: Draws, own_error: Floats) -> LeastConfounding:
     """Solve ``L_C w = naive_C``, by generalised least squares if there are too many nulls.
 
-    The nulls' errors have covariance ``error_root' error_root + diag(own_error**2)``.
+    The part of the nulls' errors that lies along L drops out of that, which leaves weights from
+    ``own_error``, the sd of the rest. Whitening by the whole covariance would instead shrink the
+    loadings until their own error swamped them.
     """
-    n_draws, count, rank = nulls.loadings.shape
+    n_draws, count = nulls.naive.shape
+    rank = nulls.loadings.shape[2]
     if not count:
         return unconstrained(n_draws, rank)
     alone = np.flatnonzero(nulls.private.any(axis=0))
     own_directions = nulls.private[:, :, None] * (np.arange(count)[:, None] == alone)
-    loadings = np.concatenate([nulls.loadings, own_directions], axis=2)
-    naive = nulls.naive
+    loadings = np.concatenate([nulls.loadings, own_directions], axis=2) / own_error[:, None]
+    naive = nulls.naive / own_error
+    system = loadings, naive
     if surplus := max(count - loadings.shape[2], 0):
-        loadings, naive = _whitened(loadings, naive, error_root, own_error)
-    # Scaling a row changes no exact solution, and keeps units out of the rank decision.
-    elif loadings.size:
-        lengths = np.sqrt(squared_norms(loadings).mean(axis=0)) + 1e-300
-        loadings, naive = loadings / lengths[:, None], naive / lengths
-    left, singular, right = np.linalg.svd(loadings, full_matrices=False)
+        # Weighing by the mean keeps each draw's noise from being squared into a bias.
+        span = np.linalg.qr(loadings.mean(axis=0))[0]
+        system = span.T @ loadings, naive @ span
+    left, singular, right = np.linalg.svd(system[0], full_matrices=False)
     informative = singular > 1e-10 * singular[:, :1]
-    along = (naive[:, None, :] @ left)[:, 0] / np.where(informative, singular, np.inf)
+    along = (system[1][:, None, :] @ left)[:, 0] / np.where(informative, singular, np.inf)
     shift = (along[:, None, :] @ right)[:, 0]
     return LeastConfounding(
         shift=shift[:, :rank],
@@ -65,21 +67,10 @@ def least_confounding(nulls: Draws, error_root: Floats, own_error: Floats) -> Le
     )
 
 
-def _whitened(
-    loadings: Floats, naive: Floats, error_root: Floats, own_error: Floats
-) -> tuple[Floats, Floats]:
-    """Make the errors independent with unit variance, without a nulls-by-nulls matrix."""
-    own = np.maximum(own_error, 1e-4 * np.sqrt(squared_norms(error_root.T)))
-    axes, spread, _ = np.linalg.svd((error_root / own).T, full_matrices=False)
-    both = np.concatenate([loadings, naive[..., None]], axis=2) / own[:, None]
-    both -= (axes * (1 - (1 + spread**2) ** -0.5)) @ (axes.T @ both)
-    return both[..., :-1], both[..., -1]
-
-
 def _disagreement(
     loadings: Floats, naive: Floats, shift: Floats, surplus: int
 ) -> tuple[float, int, float]:
-    """Test that one ``w`` explains all (whitened) nulls, allowing for the loadings' own error."""
+    """Test that one ``w`` explains all (weighted) nulls, allowing for the loadings' own error."""
     scale = np.sqrt(1 + (loadings @ np.median(shift, axis=0)).var(axis=0))
     design, target = loadings.mean(axis=0) / scale[:, None], naive.mean(axis=0) / scale
     statistic = float(squared_norms(target - design @ np.linalg.lstsq(design, target)[0]))

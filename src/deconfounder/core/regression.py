@@ -31,10 +31,13 @@ class Slopes:
     def chosen(self, errors: Errors) -> tuple[Floats, Floats, np.ndarray]:
         """The standard errors to use, their degrees of freedom, and which of them are robust."""
         if errors == "auto":
-            robust = self.robust > TOLERATED_RATIO * self.classical
+            # A handful of rows cannot show whether their variance is that of the rest.
+            is_thin = self.robust_df < np.minimum(5, self.df / 4)
+            robust = is_thin | (self.robust > TOLERATED_RATIO * self.classical)
         else:
             robust = np.full(len(self.estimate), errors == "robust")
-        se = np.where(robust, self.robust, self.classical)
+        floor = self.classical if errors == "auto" else 0.0
+        se = np.where(robust, np.maximum(self.robust, floor), self.classical)
         return se, np.where(robust, self.robust_df, self.df), robust
 
 

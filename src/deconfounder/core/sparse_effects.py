@@ -232,10 +232,12 @@ def sample_confounding(
     limit: float,
     n_draws: int,
     seed: int,
+    known: tuple[Floats, Floats] | None = None,
 ) -> tuple[Floats, Floats]:
     """Draws of ``w``, and the posterior mean of the effects.
 
-    The causes must be on a common scale, with a common orientation.
+    The causes must be on a common scale, with a common orientation. ``known`` is further evidence
+    on w, as ``known[0] ~ N(known[1] @ w, I)``.
     """
     if not loadings.size or not limit:
         return np.zeros((n_draws, loadings.shape[1])), np.where(null, 0.0, naive)
@@ -247,10 +249,21 @@ def sample_confounding(
         loadings[order] / unit,
         variance[order] / unit**2,
     )
-    rotation = np.linalg.svd(loadings, full_matrices=False)[2].T
+    rotation = np.linalg.svd(loadings, full_matrices=len(naive) < loadings.shape[1])[2].T
     rotation = rotation * signs(naive @ loadings @ rotation)
-    population = _Population(settled(naive), settled(loadings @ rotation), null[order], limit, seed)
-    variance = np.exp(settled(np.log(variance)))
-    draws, totals = _anneal(population, variance, n_draws), np.zeros(len(naive))
+    rows = [naive, loadings, variance, null[order]]
+    if known:
+        # Each such row is one more null cause. Its scale only decides when the path lets it speak.
+        size = np.sqrt(np.median(variance))
+        more = [
+            known[0] * size,
+            known[1] * size,
+            np.full(len(known[0]), size**2),
+            np.ones(len(known[0]), dtype=bool),
+        ]
+        rows = [np.concatenate(pair) for pair in zip(rows, more, strict=True)]
+    population = _Population(settled(rows[0]), settled(rows[1] @ rotation), rows[3], limit, seed)
+    variance = np.exp(settled(np.log(rows[2])))
+    draws, totals = _anneal(population, variance, n_draws), np.zeros(len(variance))
     _add_mean_effects(draws, population.naive, population.design, variance, population.null, totals)
     return draws[:, :-3] @ rotation.T, (totals * unit / n_draws)[np.argsort(order)]

@@ -12,7 +12,8 @@ from deconfounder.errors import InputError
 from deconfounder.wording import counted, listed
 
 _ANSWERS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
-LARGEST_VALUE = 1e100
+LARGEST_VALUE = 1e30
+_DECORATED = "[<>=~\u2264\u2265$\u20ac\u00a3 ]*[-+]?[\\d.,]+ ?[%$\u20ac\u00a3]?"
 
 
 def _is_numeric(dtype: object) -> bool:
@@ -112,13 +113,13 @@ def is_categorical(column: pd.Series) -> bool:
         return False
     distinct = column.drop_duplicates()
     values, stray = _parsed(distinct)
-    if stray.sum() == distinct.count():
-        return True
     if not stray.any():
         # Whole numbers that were typed as text are codes, such as postcodes.
         return bool(np.all(values[~np.isnan(values)] % 1 == 0))
+    # Many different values such as 3.2, <0.5, 45% or $45 are measurements, whatever their share.
+    measurements = tidy_text(distinct).str.fullmatch(_DECORATED, na=False).sum()
     values, stray = _parsed(column)
-    if np.count_nonzero(~np.isnan(values)) > stray.sum():
+    if measurements > 10 or np.count_nonzero(~np.isnan(values)) > stray.sum():
         fix = f"Correct them, or if these are categories write C(`{column.name}`) in a formula."
         raise _stray_value(column, stray, fix)
     return True
@@ -140,7 +141,7 @@ def treatment_values(column: pd.Series, treated: object) -> tuple[Floats, str]:
         )
     if treated is None and getattr(column.dtype, "ordered", False):
         treated = levels[1]
-    matches = [level == treated or str(level) == str(treated) for level in levels]
+    matches = [level == treated or _spelling(level) == _spelling(treated) for level in levels]
     if not any(matches):
         raise InputError(
             f"Treatment {name!r} has the levels {listed(levels)}. Say which of them is the "
@@ -159,3 +160,9 @@ def _is_labelled(column: pd.Series) -> bool:
         stray.sum() >= np.count_nonzero(~np.isnan(values))
         or (stray.any() and column.nunique() == 2)
     )
+
+
+def _spelling(level: object) -> str:
+    """The command line gives every level as text."""
+    text = str(level).lower() if str(level).lower() in _ANSWERS else str(level)
+    return text.removesuffix(".0")

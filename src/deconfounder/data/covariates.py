@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,14 +11,15 @@ import pandas as pd
 
 from deconfounder.core.arrays import Bools, Floats, Ints
 from deconfounder.data import columns
+from deconfounder.data.matrices import MOST_CELLS
 from deconfounder.data.names import Name, as_names
 from deconfounder.errors import InputError
 
 # A categorical covariate with more levels than this is absorbed, not expanded.
 MOST_INDICATORS = 50
-MOST_CELLS = 200_000_000
 
-_SYNTAX = re.compile(r"[+(`:]| \* ")
+_SYNTAX = re.compile(r"[+(`:]| \* |\*\*|\^")
+_WORD = re.compile(r"`([^`]+)`|([^\W\d]\w*)")
 _AS_CATEGORY = re.compile(r"C\((`[^`]+`|[\w.]+)\)")
 
 
@@ -54,19 +55,41 @@ def request(covariates: object, known: Sequence[Name]) -> Request:
     """Text that is no column's name is a formula, if it has a formula's signs."""
     wanted, present = Request(), set(known)
     for item in as_names(covariates):
-        if isinstance(item, str) and item not in present and _SYNTAX.search(item):
-            _add_formula(wanted, item)
+        if isinstance(item, str) and item not in present and _is_formula(item, present):
+            _add_formula(wanted, item, present)
         else:
             wanted.plain.append(item)
     return wanted
 
 
-def _add_formula(wanted: Request, text: str) -> None:
+def _is_formula(text: str, present: set[Name]) -> bool:
+    return bool(_SYNTAX.search(text)) or ("*" in text and present.issuperset(text.split("*")))
+
+
+def _inputs(term: Any, present: Collection[Name]) -> list[str]:
+    """formulaic's own list lacks the columns inside transforms such as bs() and poly()."""
     import formulaic
 
+    required = {str(variable) for variable in formulaic.SimpleFormula([term]).required_variables}
+    words = {
+        quoted or bare
+        for quoted, bare in _WORD.findall(re.sub(r"[\w.]+\s*(\(|=(?!=))", " ", str(term)))
+    }
+    return sorted(required | {word for word in words if word in present})
+
+
+def _add_formula(wanted: Request, text: str, present: set[Name]) -> None:
+    import formulaic
+
+    if power := re.search(
+        r"(?:^|[+:*])\s*(\w+)\s*(?:\^|\*\*)\s*(\d)", re.sub(r"\(.*?\)|\{.*?\}|`.*?`", "()", text)
+    ):
+        raise InputError(
+            f"In a formula, a bare power means interactions. Write I({power[1]}**{power[2]})."
+        )
     try:
         terms = [term for term in formulaic.SimpleFormula(formulaic.Formula(text)) if term.degree]
-        reads = [formulaic.SimpleFormula([term]).required_variables for term in terms]
+        reads = [_inputs(term, present) for term in terms]
     except Exception as error:  # formulaic lets Python's own syntax errors through
         reason = str(error).splitlines()[0]
         raise InputError(f"Cannot read the covariate formula {text!r}: {reason}") from None
@@ -142,7 +165,7 @@ class Encoder:
         import formulaic
 
         formula = formulaic.SimpleFormula([term])
-        used = [str(variable) for variable in formula.required_variables]
+        used = _inputs(term, self.wanted.inputs)
         width = math.prod(len(self.levels[name][1]) for name in used if name in self.levels)
         _require_room(len(rows), width, str(term))
         inputs = {

@@ -41,6 +41,8 @@ def read_estimates(estimate: Any, **others: Any) -> pd.DataFrame:
     """A row for each estimate. The other fields are numbers, labelled, or columns of its table."""
     if is_table(estimate):
         frame = labelled_table(estimate, ["estimate", *others])
+    elif estimate is None or np.ndim(estimate) > 1 or not np.size(estimate):
+        raise InputError("`estimate` must be a number, a list or Series of numbers, or a table.")
     else:
         values = (
             pd.Series([estimate], ["estimate"])

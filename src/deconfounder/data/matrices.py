@@ -7,7 +7,10 @@ import numpy as np
 import scipy.sparse
 
 from deconfounder.core.arrays import Floats
+from deconfounder.core.poisson import Counts
 from deconfounder.errors import InputError
+
+MOST_CELLS = 200_000_000
 
 
 def read_matrix(
@@ -19,6 +22,7 @@ def read_matrix(
     """
     found = None
     if scipy.sparse.issparse(data):
+        require_dense_room(*data.shape)
         data = data.toarray()
     if isinstance(data, np.ndarray | list):
         try:
@@ -33,10 +37,7 @@ def read_matrix(
         source = open_table(data, names or ())
         found = tuple(assign_roles({"data": list(names or source.columns)}, source.columns)["data"])
         values = numbers(source.read(found), found, allow_empty=width is not None)
-    if values.ndim != 2 or not values.size:
-        raise InputError(f"The data must have rows and columns, not the shape {values.shape}.")
-    if width is not None and values.shape[1] != width:
-        raise InputError(f"The model was fitted to {width:,} columns, not {values.shape[1]:,}.")
+    _require_shape(values.shape, width)
     return values, found
 
 
@@ -47,3 +48,47 @@ def require_usable(values: Floats, names: Sequence[Any] | None) -> None:
     labels = range(values.shape[1]) if names is None else names
     require_finite(values, labels)
     require_variation(values, labels)
+
+
+def read_counts(
+    data: Any, names: Sequence[Any] | None = None, width: int | None = None
+) -> tuple[Counts, tuple[Any, ...] | None]:
+    """Counts, kept sparse. An absent entry is zero, and a stored NaN is missing."""
+    found = None
+    if not scipy.sparse.issparse(data):
+        data, found = read_matrix(data, names, width)
+    matrix = scipy.sparse.csr_array(data, dtype=np.float32, copy=True)
+    _require_shape(matrix.shape, width)
+    matrix.sum_duplicates()
+    missing = None
+    if (gaps := np.isnan(matrix.data)).any():
+        missing = scipy.sparse.csr_array(
+            (gaps.astype(np.float32), matrix.indices.copy(), matrix.indptr.copy()), matrix.shape
+        )
+        missing.eliminate_zeros()
+        matrix.data[gaps] = 0
+    if (
+        wrong := (matrix.data < 0) | (matrix.data != np.floor(matrix.data)) | np.isinf(matrix.data)
+    ).any():
+        column = int(matrix.indices[np.argmax(wrong)])
+        raise InputError(
+            f"Column {found[column] if found else column!r} holds {matrix.data[wrong][0]:g}, but "
+            "this model needs counts: whole numbers, 0 or more."
+        )
+    matrix.eliminate_zeros()
+    return Counts(matrix, missing), found
+
+
+def _require_shape(shape: tuple[int, ...], width: int | None) -> None:
+    if len(shape) != 2 or 0 in shape:
+        raise InputError(f"The data must have rows and columns, not the shape {shape}.")
+    if width is not None and shape[1] != width:
+        raise InputError(f"The model was fitted to {width:,} columns, not {shape[1]:,}.")
+
+
+def require_dense_room(n_rows: int, n_columns: int) -> None:
+    if n_rows * n_columns > MOST_CELLS:
+        raise InputError(
+            f"{n_rows:,} rows of {n_columns:,} columns are over the limit of {MOST_CELLS:,} cells "
+            "for a matrix that is held in full. Leave out the rarest columns."
+        )

@@ -49,9 +49,18 @@ class Study:
     def describe(self) -> list[str]:
         """The rows and covariates that were used, and everything that was left out."""
         covariates = self.covariates
-        adjusted = (
-            f"adjusted for {named(covariates.terms)}" if covariates.terms else "no covariates"
-        )
+        titles = []
+        for term, (dense, absorbed) in covariates.terms.items():
+            levels = covariates.groupings[absorbed[0]].max() if len(absorbed) else len(dense)
+            is_categorical = len(absorbed) or (
+                len(dense) and covariates.column_names[dense[0]].startswith(f"{term}[")
+            )
+            titles.append(
+                f"{term} ({levels + 1:,} categories)"
+                if is_categorical and "(" not in str(term)
+                else term
+            )
+        adjusted = f"adjusted for {named(titles, 12)}" if titles else "no covariates"
         sentences = [f"{counted(self.n_rows, 'row')}, {adjusted}.", *self.notes]
         dropped = ~covariates.is_indicator
         dropped[self.projection.kept] = False

@@ -40,6 +40,8 @@ def open_table(data: Any, wanted: Sequence[Name] = ()) -> Source:
         from deconfounder.data.files import open_file
 
         return open_file(Path(data).expanduser(), wanted)
+    if isinstance(data, Source):
+        return data
     if isinstance(data, pd.DataFrame):
         return of_frame(data)
     import narwhals as nw

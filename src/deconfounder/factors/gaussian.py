@@ -12,6 +12,7 @@ from deconfounder.core.factor_fit import Factors, Noise, fit_factors, largest_ra
 from deconfounder.core.factor_rows import Sample, infer_latent
 from deconfounder.data.arguments import rank_or_auto, whole_number
 from deconfounder.data.matrices import read_matrix, require_usable
+from deconfounder.factors.settings import Fitted
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,18 +31,12 @@ class GaussianLatent:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class GaussianFit:
+class GaussianFit(Fitted):
     """``row ~ N(mean + loadings @ z, diag(noise_variances))`` with ``z ~ N(0, I)``."""
 
     mean: Floats  # (columns,)
     loadings: Floats  # (columns, rank)
     noise_variances: Floats  # (columns,)
-    columns: tuple[Any, ...] | None
-    converged: bool
-
-    def __post_init__(self) -> None:
-        for array in (self.mean, self.loadings, self.noise_variances):
-            array.setflags(write=False)
 
     @property
     def rank(self) -> int:

@@ -27,7 +27,10 @@ class Latent(Protocol):
 
 @runtime_checkable
 class FactorFit(Protocol):
-    """A fitted model, in which a row's entries are independent given its latent variable."""
+    """A fitted model, in which a row's entries are independent given its latent variable.
+
+    It may also have ``refit(data)``, which starts from this fit. Bootstraps then use that.
+    """
 
     @property
     def converged(self) -> bool: ...

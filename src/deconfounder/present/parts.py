@@ -4,6 +4,9 @@ from dataclasses import dataclass, field, fields
 
 import pandas as pd
 
+from deconfounder.errors import InputError
+from deconfounder.wording import listed
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Table:
@@ -12,6 +15,7 @@ class Table:
     frame: pd.DataFrame
     caption: str = ""
     in_summary: bool = False
+    in_report: bool = True
     # Positions of the rows to show when there are too many to show all.
     leading: tuple[int, ...] | None = None
 
@@ -48,6 +52,13 @@ class Page:
     advice: tuple[str, ...] = ()
     tables: tuple[Table, ...] = ()
     charts: tuple[Chart, ...] = ()
+
+    def table(self, name: str) -> Table:
+        for table in self.tables:
+            if table.name == name:
+                return table
+        names = listed([table.name for table in self.tables], 20)
+        raise InputError(f"This result has no {name!r}. Its tables are {names}.")
 
     def joined(self, *others: "Page") -> "Page":
         """This page, with the parts of the others after its own."""

@@ -61,17 +61,15 @@ class Result:
 
     def table(self, name: str) -> pd.DataFrame:
         """A copy of one table."""
-        for table in self.page.tables:
-            if table.name == name:
-                return table.frame.copy()
-        raise AttributeError(
-            f"This result has no {name!r}. Its tables are {listed(self.tables, 20)}."
-        )
+        return self.page.table(name).frame.copy()
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "page":
             raise AttributeError(name)
-        return self.table(name)
+        try:
+            return self.table(name)
+        except InputError as error:
+            raise AttributeError(str(error)) from None
 
     def __dir__(self) -> list[str]:
         return sorted({*super().__dir__(), *self.tables})
@@ -115,7 +113,7 @@ class Result:
 
     def export(self, path: PathLike, table: str | None = None) -> None:
         """Write the main table, or the one named, as CSV, TSV, Parquet or JSON by extension."""
-        suffix, frame = table_format(path), self.table(table or self.tables[0])
+        suffix, frame = table_format(path), self.page.table(table or self.tables[0]).frame
         with replacing(path) as stream:
             stream.write(table_bytes(frame, suffix))
 
@@ -147,6 +145,17 @@ class Result:
         For several at once, give a mapping from each contrast's name to its weights.
         """
         return self._ask("contrast", weights)
+
+    def average_outcome(self, setting: Any) -> pd.DataFrame:
+        """The mean outcome if some or all causes were set, as in ``{"a": 1}``, with its bounds.
+
+        The other causes stay as they are. For several settings, give a frame with a row for each.
+        """
+        return self._ask("average_outcome", setting)
+
+    def counterfactual(self, unit: Any, setting: Any) -> pd.DataFrame:
+        """One row's outcome had some of its causes been set otherwise, with its bounds."""
+        return self._ask("counterfactual", unit, setting)
 
 
 class _Text(str):

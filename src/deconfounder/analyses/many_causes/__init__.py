@@ -1,6 +1,7 @@
 """Many causes of one outcome (Wang's thesis, chapters 3 and 4)."""
 
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Hashable, Iterable
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from deconfounder.analyses.shared import parameters as p
 
@@ -12,16 +13,26 @@ if TYPE_CHECKING:
 def many_causes(
     data: p.Data,
     *,
-    causes: p.Columns,
+    causes: Annotated[Any, list[str]],
     outcome: p.Column,
     covariates: p.Covariates = (),
     null_causes: p.Columns = (),
     model: p.Model = "auto",
     rank: p.Rank = "auto",
-    method: Literal["auto"] = "auto",
-    family: Literal["gaussian"] = "gaussian",
+    method: Literal["auto", "published", "binary_confounder"] = "auto",
+    family: Literal["gaussian", "binomial", "probit", "poisson"] = "gaussian",
     r2: float = 1.0,
     r2_causes: float | None = None,
+    linear_effects: bool | None = None,
+    noise_sd: float | None = None,
+    replicates: p.Columns = (),
+    other_outcomes: p.Columns = (),
+    outcome_model: p.Model = None,
+    subset: p.Columns = (),
+    merge_identical: bool = False,
+    pairs: p.Data = None,
+    unit: p.Column = None,
+    cause_names: Annotated[Iterable[Hashable], None] = (),
     weights: p.PerRow = None,
     cluster: p.PerRow = None,
     errors: p.Errors = "auto",
@@ -33,36 +44,88 @@ def many_causes(
     Parameters
     ----------
     causes
-        The causes' columns, or patterns such as "gene_*".
+        The causes' columns, or patterns such as "gene_*". In Python, also a sparse or dense matrix.
     null_causes
         Causes that cannot affect the outcome. They reveal confounding, which is removed.
     model
-        The factor model of the causes: auto, factor_analysis or ppca.
+        The factor model of the causes: auto, factor_analysis, ppca, logistic, mixture, quadratic,
+        poisson, admixture or deep. In Python, also a model such as GaussianMixture(rank=3).
     method
-        The estimator.
+        auto is the default estimator, published the thesis's algorithm 3.1, and binary_confounder
+        its appendix C.2.
     family
-        The distribution of the outcome.
+        The outcome's distribution. Effects are on the scale of the link: logit, probit or log.
     r2
         The largest share of the outcome's residual variance that confounders may explain.
     r2_causes
         The largest share of any cause's variance that they may explain. It bounds the effects
         for which the factor model is not identified.
+    linear_effects
+        Assert that the causes act linearly, so that curvature in the outcome is confounding.
+        By default the data decide.
+    noise_sd
+        The known sd of the outcome's own noise, which limits r2.
+    replicates
+        Further measurements of the same outcome with independent noise, which limit r2.
+    other_outcomes
+        Two or more other outcomes with the same confounders and independent noise, which limit r2.
+    outcome_model
+        For the published method: reconstruction, substitute, subset, subset_reconstruction, bins,
+        propensity_bins or ipw. In Python, also a scikit-learn regressor.
+    subset
+        Causes that a subset outcome model fits together. Others are fitted one at a time.
+    merge_identical
+        Treat causes that are equal in every row as one, with their joint effect.
+    pairs
+        A long table with a row for each unit and each cause that it has. Its column of causes is
+        then given as causes.
+    unit
+        The column that matches pairs to the data.
+    cause_names
+        Names for the columns of a matrix of causes.
     """
-    from deconfounder.analyses.many_causes.fitting import fit_causes
+    from deconfounder.analyses.many_causes.fitting import Choices, analyse
+    from deconfounder.analyses.many_causes.reading import read_causes
     from deconfounder.analyses.shared.least_squares import require_errors
-    from deconfounder.data.arguments import level_and_seed, number, one_of
+    from deconfounder.data.arguments import level_and_seed, number
     from deconfounder.data.names import as_names
-    from deconfounder.data.study import read_study
     from deconfounder.present.progress import showing_progress
 
     level, seed = level_and_seed(level, seed)
-    number("r2", r2, 0, 1, "[]")
-    one_of("method", method, ["auto"])
-    one_of("family", family, ["gaussian"])
     require_errors(errors, cluster)
-    null_causes = as_names(null_causes)
+    choices = Choices(
+        model=model,
+        rank=rank,
+        method=method,
+        family=family,
+        r2=number("r2", r2, 0, 1, "[]"),
+        r2_causes=r2_causes,
+        null_causes=as_names(null_causes),
+        linear_effects=linear_effects,
+        noise_sd=noise_sd,
+        outcome_model=outcome_model,
+        subset=as_names(subset),
+        errors=errors,
+        level=level,
+        seed=seed,
+    )
+    roles = {
+        "outcome": [outcome],
+        "replicates": as_names(replicates),
+        "other_outcomes": as_names(other_outcomes),
+    }
     with showing_progress("Reading the data"):
-        roles = {"causes": as_names(causes) + null_causes, "outcome": [outcome]}
-        study = read_study(data, roles, covariates=covariates, weights=weights, cluster=cluster)
-        fit = fit_causes(study, model, rank, errors, seed)
-        return fit.assuming(null_causes=null_causes, r2=r2, r2_causes=r2_causes, level=level)
+        study = read_causes(
+            data,
+            causes,
+            roles,
+            choices.null_causes,
+            pairs=pairs,
+            unit=unit,
+            cause_names=cause_names,
+            merge_identical=merge_identical,
+            covariates=covariates,
+            weights=weights,
+            cluster=cluster,
+        )
+        return analyse(study, choices)

@@ -7,6 +7,12 @@ import numpy as np
 import pandas as pd
 
 from deconfounder.analyses.many_causes.page import describe
+from deconfounder.analyses.many_causes.queries import (
+    SAME_SUBSTITUTE,
+    Population,
+    read_settings,
+    read_unit,
+)
 from deconfounder.analyses.many_causes.regions import Regions
 from deconfounder.analyses.shared.bounds import contrast_weights, positions
 from deconfounder.core.arrays import Bools, Floats, Ints, squared_norms
@@ -14,15 +20,27 @@ from deconfounder.core.evidence import Evidence
 from deconfounder.core.sparse_effects import sample_confounding
 from deconfounder.data.arguments import number
 from deconfounder.errors import InputError
+from deconfounder.outcomes.curvature import Curvature
 from deconfounder.present.parts import Page
 from deconfounder.present.progress import announce
 from deconfounder.results import Result
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
+class Alternative:
+    """Estimates by another method than the default. The bounds are the same."""
+
+    estimate: Floats
+    draws: Floats  # (sets, draws, causes): an interval spans that of each set
+    premise: str
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class CausesFit:
     index: pd.Index
+    rank: int
     evidence: Evidence
+    bounding: Floats | None  # draws of L for the bounds, where they must cover more
     naive_se: Floats
     spread: Floats  # each cause's residual sd
     # The units in which effects are thought alike. On the scale of `spread`, causes with large
@@ -32,6 +50,9 @@ class CausesFit:
     unique_share: Floats  # of each cause's variance, that the other causes cannot predict
     count: float  # the number of independent rows that the data are worth
     unidentified: Bools
+    curvature: Curvature | None
+    alternative: Alternative | None
+    population: Population
     page: Page  # the parts that no assumption changes
 
     r2: float = 1.0
@@ -60,7 +81,7 @@ class CausesFit:
         )
         confounding, estimate = fit._sample_confounding()
         fit = replace(fit, confounding=confounding, estimate=estimate / fit.own_scale)
-        return Result(page=describe(fit), rank=fit.evidence.rank, fit=fit)
+        return Result(page=describe(fit), rank=fit.rank, fit=fit)
 
     def _checked_limit(self, r2_causes: float) -> float:
         limit = number("r2_causes", r2_causes, 0, 1)
@@ -87,19 +108,25 @@ class CausesFit:
         pilot *= min(1, np.sqrt(self.r2) / (np.linalg.norm(pilot) + 1e-300))
         variance += (draws @ pilot).var(axis=0)
         null = np.isin(np.arange(len(naive)), self.nulls)
-        limit = Regions(self, evidence).limit
+        limit = Regions(self).limit
+        known = None if self.curvature is None else (self.curvature.observed, self.curvature.design)
         return sample_confounding(
-            naive, loadings, variance, null, limit, evidence.n_draws, evidence.seed
+            naive, loadings, variance, null, limit, evidence.n_draws, evidence.seed, known
         )
 
     def bounding_evidence(self) -> Evidence:
         """With the bias that ``r2_causes`` allows where the factor model is not identified."""
         evidence = self.evidence
+        if self.bounding is not None:
+            evidence = replace(
+                evidence, loadings=self.bounding, remainder=np.zeros(self.bounding.shape[:2])
+            )
         if self.r2_causes is None:
             return evidence
         whole = (self.residual_sd / self.spread) ** 2 * (
             1 / (1 - self.r2_causes) - 1 / self.unique_share
         )
+        # Less noise in a cause adds to `L L'` on the diagonal only, which is a private loading.
         rest = np.sqrt(np.maximum(whole - squared_norms(evidence.loadings), 0))
         return replace(
             evidence,
@@ -107,16 +134,80 @@ class CausesFit:
             exposed=evidence.exposed | self.unidentified,
         )
 
-    def contrast(self, weights: Any) -> pd.DataFrame:
+    def _combined(
+        self, matrix: Floats, names: pd.Index, offset_se: Floats | None = None
+    ) -> pd.DataFrame:
+        """Weighted sums of the effects, each plus an independent error of sd ``offset_se``."""
         assert self.estimate is not None
-        matrix, names = contrast_weights(weights, list(self.index), "cause")
-        evidence = self.bounding_evidence()
         rows = len(self.index) + np.arange(len(matrix))
-        naive = evidence.with_contrasts(matrix)
-        matrix[:, self.nulls] = 0
-        unbounded = np.append(self.unidentified, matrix[:, self.unidentified].any(axis=1))
-        regions = Regions(self, evidence.with_contrasts(matrix), unbounded)
-        frame = regions.effects(rows, matrix @ self.estimate).set_axis(names)
+        naive = self.evidence.with_contrasts(matrix, offset_se)
+        free = matrix * ~np.isin(np.arange(len(self.index)), self.nulls)
+        regions = Regions(self, free, offset_se)
+        frame = regions.effects(rows, free @ self.estimate).set_axis(names)
         frame.insert(0, "naive", naive.naive[rows])
         frame.insert(1, "naive_se", naive.se[rows])
-        return frame
+        return self.with_alternative(frame, matrix, offset_se)
+
+    def with_alternative(
+        self, frame: pd.DataFrame, matrix: Floats | None = None, offset_se: Floats | None = None
+    ) -> pd.DataFrame:
+        """The frame with another method's estimates, if one was asked for."""
+        if self.alternative is None:
+            return frame
+        estimate, draws, tail = (
+            self.alternative.estimate,
+            self.alternative.draws,
+            (1 - self.level) / 2,
+        )
+        if matrix is not None:
+            estimate, draws = matrix @ estimate, draws @ matrix.T
+        if offset_se is not None:
+            draws = (
+                draws + np.random.default_rng(0).standard_normal((draws.shape[1], 1)) * offset_se
+            )
+        low, high = np.quantile(draws, [tail, 1 - tail], axis=1)
+        return frame.assign(estimate=estimate, low=low.min(axis=0), high=high.max(axis=0)).drop(
+            columns="unshrunk"
+        )
+
+    def contrast(self, weights: Any) -> pd.DataFrame:
+        return self._combined(*contrast_weights(weights, list(self.index), "cause"))
+
+    def average_outcome(self, setting: Any) -> pd.DataFrame:
+        population = self.population
+        values, names = read_settings(setting, self.index)
+        is_set = ~np.isnan(values)
+        offset_se = np.where(is_set.all(axis=1), population.residual_se, population.mean_outcome_se)
+        frame = _shifted(
+            self._combined(np.nan_to_num(values - population.means), names, offset_se),
+            population.mean_outcome,
+        )
+        return frame.assign(
+            overlap=np.where(is_set, population.noise, 1).min(axis=1),
+            extrapolates=population.is_outside(values),
+        )
+
+    def counterfactual(self, unit: Any, setting: Any) -> pd.DataFrame:
+        population = self.population
+        if not population.is_real:
+            raise InputError(
+                "One unit's outcome can be moved only for the gaussian family. Use `contrast` for "
+                "the change on the link scale."
+            )
+        before, outcome = read_unit(unit, self.index, population.outcome)
+        values, names = read_settings(setting, self.index)
+        after = np.where(np.isnan(values), before, values)
+        moves = (after - before) @ self.evidence.loadings.mean(axis=0)
+        shift = population.substitute_shift(
+            before, after, np.sqrt(squared_norms(moves)) / self.residual_sd
+        )
+        is_known = ~(after != before)[:, self.unidentified].any(axis=1)
+        return _shifted(self._combined(after - before, names), outcome).assign(
+            substitute_shift=shift,
+            same_substitute=(shift < SAME_SUBSTITUTE) & is_known,
+            extrapolates=population.is_outside(after),
+        )
+
+
+def _shifted(frame: pd.DataFrame, offset: float) -> pd.DataFrame:
+    return frame + offset * (frame.columns != "naive_se")

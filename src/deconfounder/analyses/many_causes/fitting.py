@@ -1,84 +1,290 @@
-"""From the rows to the evidence on ``naive`` and ``L``."""
+"""From the rows to the evidence on ``naive`` and ``L``, and on to the result."""
+
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from deconfounder.analyses.many_causes.binary import binary_confounder_estimates
+from deconfounder.analyses.many_causes.confounding import Confounding, diagnostics_page
 from deconfounder.analyses.many_causes.fit import CausesFit
-from deconfounder.analyses.many_causes.linear import linear_confounding
+from deconfounder.analyses.many_causes.model import model_causes, resolve_model
+from deconfounder.analyses.many_causes.noise import noise_limit
+from deconfounder.analyses.many_causes.outcome import (
+    OutcomeRegression,
+    regress_outcome,
+    require_family,
+)
+from deconfounder.analyses.many_causes.published import published_estimates
+from deconfounder.analyses.many_causes.queries import Population
+from deconfounder.analyses.many_causes.regularised import regularised_result
+from deconfounder.analyses.shared.bounds import positions
 from deconfounder.analyses.shared.least_squares import (
-    checked_regression,
+    StandardErrors,
     choose_errors,
     correlation_of,
-    independent_residuals,
     labels,
     residual_sample,
 )
-from deconfounder.checks.structure import LinearStructure
-from deconfounder.core.arrays import squared_norms, summing_matrix
+from deconfounder.core.arrays import Floats, squared_norms, summing_matrix
 from deconfounder.core.blocks import blas_for
 from deconfounder.core.evidence import Evidence
+from deconfounder.core.families import Families
 from deconfounder.core.regression import Errors
-from deconfounder.data.arguments import one_of, rank_or_auto
+from deconfounder.data.arguments import one_of
+from deconfounder.data.names import Name
 from deconfounder.data.study import Study
+from deconfounder.errors import InputError
+from deconfounder.factors.settings import Fitted
+from deconfounder.outcomes.curvature import Curvature, fit_curvature, polynomial_terms
+from deconfounder.outcomes.families import LINKS, Family
 from deconfounder.present.parts import Page
+from deconfounder.results import Result
 from deconfounder.wording import counted
 
+_AVERAGED = (
+    "Effects are {} coefficients, averaged over the confounding that the causes leave. Those "
+    "given the confounders are "
+    "larger, by 1/sqrt(1 - share) where share is the confounders' part of the residual."
+)
+_SCALES = {
+    "binomial": _AVERAGED.format("logit"),
+    "probit": _AVERAGED.format("probit"),
+    "poisson": (
+        "Effects are log rate ratios. Confounding is limited by the outcome's overdispersion."
+    ),
+}
 
-def fit_causes(study: Study, model: object, rank: object, errors: Errors, seed: int) -> CausesFit:
-    one_of("model", model, ["auto", "factor_analysis", "ppca"])
-    names, outcome = study.names["causes"], study.names["outcome"]
-    index = labels(names, "cause")
-    causes = independent_residuals(study, study.projection, study.values["causes"], names)
-    df = study.n_rows - study.projection.rank
+
+@dataclass(frozen=True, kw_only=True)
+class Choices:
+    model: Any
+    rank: Any
+    method: str
+    family: Family
+    r2: float
+    r2_causes: float | None
+    null_causes: list[Name]
+    linear_effects: bool | None
+    noise_sd: float | None
+    outcome_model: Any
+    subset: list[Name]
+    errors: Errors
+    level: float
+    seed: int
+
+    def __post_init__(self) -> None:
+        one_of("method", self.method, ["auto", "published", "binary_confounder"])
+        one_of("family", self.family, ["gaussian", *LINKS])
+        if self.method != "published" and (self.outcome_model is not None or self.subset):
+            raise InputError("`outcome_model` and `subset` belong to `method='published'`.")
+
+
+def analyse(study: Study, choices: Choices) -> Result:
+    model, rank = resolve_model(choices.model, choices.rank)
+    names, seed, family = study.names["causes"], choices.seed, choices.family
+    require_family(study, family)
+    knows_noise = choices.noise_sd is not None or len(study.names) > 2
+    if family != "gaussian" and (knows_noise or choices.method == "binary_confounder"):
+        raise InputError(
+            "Known noise, further outcomes and a binary confounder need the gaussian family."
+        )
+    index, df = labels(names, "cause"), study.n_rows - study.projection.rank
+    is_wide = (
+        len(names) > df - 2 >= 10 and family == "gaussian" and choices.method != "binary_confounder"
+    )
+    naive = None if is_wide else regress_outcome(study, family, study.values["causes"], names)
+    causes = study.projection.residuals(study.values["causes"])
     spread = np.sqrt(squared_norms(causes.T) / df)
-    regression = checked_regression(
-        causes, study.values["outcome"], outcome, study.projection, study.clusters
-    )
-    slopes = regression.slopes
-    standard_errors = choose_errors(study, slopes, errors, index)
-    scores = None
-    if standard_errors.robust.any():
-        scores = regression.influence * regression.residuals
-        scores = scores if study.clusters is None else summing_matrix(study.clusters) @ scores
-    root = standard_errors.root(slopes.estimate, correlation_of(regression.influence), scores)
-
+    if naive is None:
+        _require_ridge(study, choices, spread, knows_noise)
     sample = residual_sample(study, causes / spread, df)
-    structure = LinearStructure(
-        sample, study.clusters, seed, "equal" if model == "ppca" else "pooled"
-    )
-    given = rank_or_auto(
-        rank,
-        structure.largest,
-        f"{counted(len(names), 'cause')} and {counted(study.n_rows, 'row')}",
-    )
     with blas_for(len(names)):
-        confounding = linear_confounding(structure, given, index)
-    units = slopes.residual_sd / spread
-    evidence = Evidence(
-        naive=slopes.estimate,
-        se=standard_errors.se,
-        df=standard_errors.df,
-        error_root=root,
-        loadings=confounding.loadings * units[:, None],
-        loading_error=np.zeros(len(names)),
-        remainder=confounding.remainder * units,
-        exposed=confounding.remainder.max(axis=0) > 0,
-        n_draws=4000 if len(names) <= 100 else 2000,
-        seed=seed,
-    )
+        if naive is None:
+            return regularised_result(
+                study, sample, spread, index, model, rank, choices.method == "published", seed
+            )
+        limit, noise_sentence = noise_limit(study, naive, choices.noise_sd, choices.level, seed)
+        confounding = model_causes(study, sample, index, model, rank, seed)
+
+    errors = "robust" if family == "poisson" and choices.errors == "auto" else choices.errors
+    standard_errors = choose_errors(study, naive.regression.slopes, errors, index)
+    curvature, curvature_page = _curvature(study, naive, confounding, choices)
     page = Page(
-        title=f"Effects of {counted(len(names), 'cause')} on {outcome[0]}",
+        title=f"Effects of {counted(len(names), 'cause')} on {study.names['outcome'][0]}",
         about=(*study.describe(), standard_errors.sentence),
+        assumptions=tuple(filter(None, [_SCALES.get(family), noise_sentence])),
         tables=(standard_errors.table,),
+    ).joined(
+        confounding.page,
+        curvature_page,
+        diagnostics_page(confounding, study.values["causes"], index, study.labels),
     )
-    return CausesFit(
+    alternative, method_page = None, Page()
+    if choices.method == "published":
+        form = "reconstruction" if choices.outcome_model is None else choices.outcome_model
+        errors = "robust" if standard_errors.robust.all() else errors
+        subset = positions(choices.subset, names, "cause")
+        alternative, method_page = published_estimates(
+            study, confounding.substitute, form, subset, family, errors, choices.level, seed
+        )
+    elif choices.method == "binary_confounder":
+        alternative, method_page = binary_confounder_estimates(study, seed)
+    fit = CausesFit(
         index=index,
-        evidence=evidence,
+        rank=confounding.rank,
+        evidence=_evidence(study, naive, standard_errors, confounding, spread, seed),
         naive_se=standard_errors.naive_se,
         spread=spread,
-        own_scale=spread * confounding.own_scale,
-        residual_sd=float(slopes.residual_sd[0]),
-        unique_share=(units / slopes.classical) ** 2 / df,
+        bounding=None
+        if confounding.bounding is None
+        else _in_units(confounding.bounding, naive, spread),
+        own_scale=_own_scale(study, confounding, spread),
+        residual_sd=naive.latent_sd,
+        unique_share=1 / np.diag(np.linalg.inv(correlation_of(sample.rows))),
         count=sample.count,
         unidentified=confounding.unidentified,
-        page=page.joined(confounding.page),
+        curvature=curvature,
+        alternative=alternative,
+        population=_population(study, naive, confounding, family),
+        page=page.joined(method_page),
     )
+    return fit.assuming(
+        null_causes=choices.null_causes,
+        r2=min(choices.r2, limit),
+        r2_causes=choices.r2_causes,
+        level=choices.level,
+    )
+
+
+def _require_ridge(study: Study, choices: Choices, spread: Floats, knows_noise: bool) -> None:
+    sizes = f"{counted(study.n_rows, 'row')} and {counted(len(spread), 'cause')}"
+    if (
+        choices.null_causes
+        or knows_noise
+        or choices.r2 < 1
+        or choices.outcome_model not in (None, "reconstruction")
+    ):
+        raise InputError(
+            f"With {sizes} there is only a ridge estimate, which takes no nulls, limits or other "
+            "outcome model."
+        )
+    if (absorbed := spread < 1e-7 * study.values["causes"].std(axis=0)).any():
+        raise InputError(
+            f"Column {study.names['causes'][int(absorbed.argmax())]!r} is determined by the "
+            "covariates. Leave it out."
+        )
+
+
+def _in_units(loadings: Floats, naive: OutcomeRegression, spread: Floats) -> Floats:
+    """A single draw stands for all of them, so it takes the residual's sd at its upper limit."""
+    count = len(loadings)
+    shocks = np.random.default_rng(0).standard_normal(count) if count > 1 else np.array([2.0])
+    sd = np.sqrt(np.abs(naive.latent_sd**2 + naive.latent_variance_se * shocks))
+    return loadings * (sd[:, None] / spread)[..., None]
+
+
+def _own_scale(study: Study, confounding: Confounding, spread: Floats) -> Floats:
+    """Counts and indicators have natural units. Other causes are measured by their own noise."""
+    families = Families.of(study.values["causes"])
+    scale = spread * np.sqrt(confounding.noise) if families.is_normal.any() else families.scale
+    return scale * confounding.orientation
+
+
+def _evidence(
+    study: Study,
+    naive: OutcomeRegression,
+    errors: StandardErrors,
+    confounding: Confounding,
+    spread: Floats,
+    seed: int,
+) -> Evidence:
+    estimate = naive.regression.slopes.estimate
+    scores = naive.scores(study.clusters) if errors.robust.any() else None
+    return Evidence(
+        naive=estimate,
+        se=errors.se,
+        df=errors.df,
+        error_root=errors.root(estimate, correlation_of(naive.regression.influence), scores),
+        loadings=_in_units(confounding.loadings, naive, spread),
+        loading_error=np.zeros(len(spread)),
+        remainder=np.zeros(confounding.loadings.shape[:2]),
+        exposed=np.zeros(len(spread), dtype=bool),
+        n_draws=4000 if len(spread) <= 100 else 2000,
+        seed=seed,
+    )
+
+
+def _curvature(
+    study: Study, naive: OutcomeRegression, confounding: Confounding, choices: Choices
+) -> tuple[Curvature | None, Page]:
+    if (
+        not confounding.curves
+        or confounding.unidentified.all()
+        or choices.linear_effects is False
+        or choices.method != "auto"
+    ):
+        is_unused = choices.linear_effects and choices.method == "auto"
+        return None, Page(
+            checks=(
+                "`linear_effects` adds nothing here: it needs an identified non-linear factor "
+                "model.",
+            )
+            if is_unused
+            else ()
+        )
+    remainders = [naive.latent_sd * naive.free_of_regressors(curve) for curve in confounding.curves]
+    rivals = naive.free_of_regressors(polynomial_terms(study.values["causes"]))
+    curvature = fit_curvature(remainders, naive.regression.residuals[:, 0], rivals, study.clusters)
+    if not (choices.linear_effects or curvature.is_credible):
+        sentence = (
+            "Squares and interactions of the causes explain the outcome's curvature as well as "
+            "confounding does, or add to it, so it is not used. If the causes act linearly, say "
+            "so with `linear_effects`."
+        )
+        return None, Page(checks=(sentence,))
+    basis = (
+        "as given"
+        if choices.linear_effects
+        else "and their squares and interactions explain it no better"
+    )
+    return curvature, Page(
+        assumptions=(
+            "For the estimate: the causes act linearly, so curvature in the outcome is "
+            f"confounding ({basis.removeprefix('and ')}).",
+        )
+    )
+
+
+def _population(
+    study: Study, naive: OutcomeRegression, confounding: Confounding, family: Family
+) -> Population:
+    causes, weights = study.values["causes"], study.projection.root_weights**2 / study.n_rows
+    mean = float(weights @ naive.predictor)
+    # What each row adds to the error of the mean: by its residual, and by being in the sample.
+    residual = weights * naive.regression.residuals[:, 0] / naive.projection.root_weights
+    total = weights * (naive.predictor - mean) + (0 if family == "gaussian" else residual)
+    fixed = total - weights * ((causes - weights @ causes) @ naive.regression.slopes.estimate)
+    errors = np.column_stack([total, fixed])
+    total_se, fixed_se = np.linalg.norm(
+        errors if study.clusters is None else summing_matrix(study.clusters) @ errors, axis=0
+    )
+    population = Population(
+        outcome=study.names["outcome"][0],
+        is_real=family == "gaussian",
+        mean_outcome=mean,
+        mean_outcome_se=float(max(total_se, fixed_se)),
+        residual_se=float(fixed_se),
+        means=weights @ causes,
+        ranges=np.array([causes.min(axis=0), causes.max(axis=0)]),
+        noise=confounding.noise,
+    )
+    # A user's own model cannot be saved, so its substitute is followed only to first order.
+    if (substitute := confounding.substitute) and isinstance(substitute.fit, Fitted):
+        posterior = substitute.posterior
+        covariance = np.atleast_2d(np.cov(posterior.mean.T)) + posterior.mean_covariance
+        width = substitute.fit.reconstruct(posterior.mean[:1]).shape[1]
+        return replace(
+            population, factor_fit=substitute.fit, factor_width=width, latent_covariance=covariance
+        )
+    return population

@@ -1,30 +1,27 @@
 """The bias that a linear factor model of the causes allows."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pandas as pd
 
+from deconfounder.analyses.many_causes.confounding import (
+    Confounding,
+    Substitute,
+    orientation,
+    widest_bias,
+)
 from deconfounder.analyses.shared.factor_parts import linear_page, principal_loadings
-from deconfounder.checks.structure import LinearStructure
-from deconfounder.core.arrays import Bools, Floats, aligned, matrix_power, signs, squared_norms
+from deconfounder.checks.structure import LinearStructure, RankChoice
+from deconfounder.core.arrays import Floats, aligned, matrix_power, squared_norms
+from deconfounder.core.factor_fit import Factors
 from deconfounder.core.factor_posterior import FactorDraws
+from deconfounder.core.factor_rows import infer_latent
+from deconfounder.data.study import Study
+from deconfounder.factors.gaussian import GaussianLatent
 from deconfounder.present.parts import Page
 from deconfounder.present.progress import announce
 from deconfounder.wording import counted, named
 
 _NORMAL_DRAWS = 200
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Confounding:
-    """For causes and an outcome whose residuals have unit variance."""
-
-    loadings: Floats  # (draws, causes, rank): L
-    remainder: Floats  # (draws, causes): further bias that the bounds must cover
-    own_scale: Floats  # each cause's sd given the factors, signed as its loading on the first
-    unidentified: Bools
-    page: Page
 
 
 def bias_loadings(draws: FactorDraws) -> Floats:
@@ -41,7 +38,7 @@ def _factor_draws(structure: LinearStructure, rank: int) -> FactorDraws:
     loadings, noise, count = draws.loadings[0], draws.noise[0], structure.sample.count
     # Giving out the noise by size of loading keeps it with its cause, in any order and coding.
     place = np.argsort(np.argsort(squared_norms(loadings) / noise))
-    loadings = principal_loadings(loadings * (sign := _orientation(loadings))[:, None])
+    loadings = principal_loadings(loadings * (sign := orientation(loadings))[:, None])
     rng = np.random.default_rng([structure.seed, 10])
     shocks = rng.standard_normal((_NORMAL_DRAWS // 2, len(noise), rank + 1))[:, place]
     shocks = np.concatenate([shocks, -shocks])
@@ -53,42 +50,40 @@ def _factor_draws(structure: LinearStructure, rank: int) -> FactorDraws:
     )
 
 
-def _orientation(loadings: Floats) -> Floats:
-    return signs(principal_loadings(loadings)[:, 0]) if loadings.size else np.ones(len(loadings))
-
-
 def linear_confounding(
-    structure: LinearStructure, given: int | None, index: pd.Index
+    study: Study, structure: LinearStructure, choice: RankChoice, index: pd.Index
 ) -> Confounding:
     size = len(index)
     if not structure.largest:
         reason = (
             f"A factor model of {counted(size, 'cause')} is not identified: a factor needs three. "
-            "Nothing is adjusted, and the data put no bound on the bias."
+            "Nothing is adjusted, and the data alone put no bound on the bias."
         )
         return Confounding(
+            rank=0,
             loadings=np.zeros((1, size, 0)),
-            remainder=np.zeros((1, size)),
-            own_scale=np.ones(size),
+            bounding=widest_bias(structure.sample.rows, structure.sample.total, np.ones(size)),
+            noise=np.ones(size),
+            orientation=np.ones(size),
+            substitute=None,
             unidentified=np.ones(size, dtype=bool),
             page=Page(assumptions=(reason,)),
         )
-    choice = structure.choose_by_held_out() if given is None else structure.given(given)
     rank, mode = choice.rank, structure.mode(choice.rank)
     announce(f"Drawing from the model with {counted(rank, 'factor')}")
     draws = _factor_draws(structure, max(rank, 1))
     loadings = aligned(bias_loadings(draws))
-    remainder, sentences = np.zeros(loadings.shape[:2]), []
+    bounding, sentences = None, []
     if not rank:
-        loadings, remainder = loadings[..., :0], np.sqrt(squared_norms(loadings))
+        loadings, bounding = loadings[..., :0], loadings
         sentences.append(
             "No factor is used, so nothing is adjusted. That does not show that there is no "
             "confounding: the bounds allow for one factor, as strong as the causes' correlations "
             "permit."
         )
-    if choice.incomplete or (choice.dependence and choice.dependence.remains):
-        remainder = np.sqrt(
-            np.maximum(_whole_reach(structure, mode.noise) - squared_norms(loadings), remainder**2)
+    if choice.incomplete:
+        bounding = widest_bias(
+            structure.sample.rows, structure.sample.total, structure.least_noise(rank)
         )
         sentences.append(
             "The factors leave some correlation among the causes, and the bounds are widened to "
@@ -106,20 +101,22 @@ def linear_confounding(
         )
     page = linear_page(structure, choice, draws.diagnostics, index)
     return Confounding(
+        rank=rank,
         loadings=loadings,
-        remainder=remainder,
-        own_scale=_orientation(mode.loadings) * np.sqrt(mode.noise),
+        bounding=bounding,
+        noise=mode.noise,
+        orientation=orientation(mode.loadings),
+        substitute=_substitute(study, structure, mode) if rank else None,
         unidentified=unidentified,
         page=page.joined(Page(assumptions=tuple(sentences))),
     )
 
 
-def _whole_reach(structure: LinearStructure, noise: Floats) -> Floats:
-    """``|L|²`` if the noise shrinks until factors can account for every correlation.
-
-    For any noise that leaves a positive semi-definite rest, ``L L' = inv(Psi) - inv(Sigma)``.
-    """
-    rows = structure.sample.rows
-    covariance = rows.T @ rows / structure.sample.total
-    shrinkage = min(np.linalg.eigvalsh(covariance / np.sqrt(np.outer(noise, noise)))[0], 1)
-    return 1 / (shrinkage * noise) - np.diag(np.linalg.inv(covariance))
+def _substitute(study: Study, structure: LinearStructure, mode: Factors) -> Substitute:
+    rows = structure.sample.rows / study.projection.root_weights[:, None]
+    causes = study.values["causes"]
+    spread = np.sqrt(squared_norms(study.projection.residuals(causes).T) / structure.sample.total)
+    return Substitute(
+        posterior=GaussianLatent(*infer_latent(rows, mode)[:2]),
+        reconstruct=lambda z: causes - (rows - z @ mode.loadings.T) * spread,
+    )

@@ -9,6 +9,7 @@ import pandas as pd
 
 from deconfounder.analyses.many_causes.regions import Regions
 from deconfounder.analyses.shared.bounds import (
+    DISTRUST,
     MOST_SHOWN,
     agreement_sentences,
     forest_chart,
@@ -25,13 +26,14 @@ if TYPE_CHECKING:
 
 
 def describe(fit: CausesFit) -> Page:
-    regions, rows = Regions(fit, fit.bounding_evidence()), np.arange(len(fit.index))
+    regions, rows = Regions(fit), np.arange(len(fit.index))
     effects = regions.effects(rows, fit.estimate).set_axis(fit.index)
     effects.insert(0, "naive", fit.evidence.naive)
     effects.insert(1, "naive_se", fit.naive_se)
+    effects = fit.with_alternative(effects)
     robustness = regions.robustness(rows).set_axis(fit.index)
     survived = robustness["rv_factor_interval"].to_numpy()
-    clarity = np.abs(effects["unshrunk"]) / (effects["high"] - effects["low"] + 1e-300)
+    clarity = np.abs(effects["low"] + effects["high"]) / (effects["high"] - effects["low"] + 1e-300)
     ranking = np.lexsort((-clarity, -survived * _signed(effects, "low", "high")))
     leading, shown = tuple(ranking[:200].tolist()), ranking[:MOST_SHOWN]
 
@@ -129,6 +131,8 @@ def _verdict(
         if signed
         else f"No sign is certain to survive {reach}."
     )
+    if regions.is_distrusted:
+        return [DISTRUST, *sentences]
     same_side = (effects["naive"] * effects["estimate"] > 0).to_numpy() | bool(len(fit.nulls))
     partly = likely & ~safe & (survived * same_side > 0)[ranking]
     if partly.any():
@@ -197,8 +201,7 @@ def _assumptions(fit: CausesFit, regions: Regions) -> list[str]:
             f"{percent(regions.limit)}."
         )
     sentences.append(
-        "Effects are slopes of a linear regression, and no cause affects another cause or a "
-        "covariate."
+        "Effects are the slopes of a regression, and no cause affects another cause or a covariate."
     )
     return sentences
 

@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from deconfounder.analyses.shared.bounds import COLUMNS, nest, nulls_disagree
+from deconfounder.analyses.shared.bounds import COLUMNS, nest, nulls_disagree, spanning
 from deconfounder.core import geometry
-from deconfounder.core.arrays import Bools, Floats, Ints
-from deconfounder.core.evidence import Evidence
+from deconfounder.core.arrays import Floats, Ints
 from deconfounder.core.geometry import Draws, LeastConfounding
 
 if TYPE_CHECKING:
@@ -20,15 +19,25 @@ if TYPE_CHECKING:
 class Regions:
     """``|w|²`` is the confounders' share of the outcome's residual variance, so at most 1."""
 
-    def __init__(self, fit: CausesFit, evidence: Evidence, unidentified: Bools | None = None):
-        self.fit, self.evidence = fit, evidence
-        unidentified = fit.unidentified if unidentified is None else unidentified
+    def __init__(
+        self, fit: CausesFit, contrasts: Floats | None = None, offset_se: Floats | None = None
+    ):
+        """Any ``contrasts`` follow the causes as further rows."""
+        self.fit, unidentified = fit, fit.unidentified
+        self.estimating, evidence = fit.evidence, fit.bounding_evidence()
+        if contrasts is not None:
+            self.estimating, evidence = (
+                each.with_contrasts(contrasts, offset_se) for each in (self.estimating, evidence)
+            )
+            unidentified = np.append(unidentified, contrasts[:, unidentified].any(axis=1))
+        self.evidence = evidence
         self.unbounded = unidentified & (fit.r2_causes is None)
         # A null whose own loading is unknown cannot say how large w is.
         self.least = evidence.least_confounding(fit.nulls[~self.unbounded[fit.nulls]])
         self.unconstrained = evidence.least_confounding(fit.nulls[:0])
         spent = self.least.spent
         self.refuted, self.rejected = geometry.refutes(spent, fit.r2), geometry.refutes(spent, 1)
+        self.is_distrusted = self.rejected or nulls_disagree(self.least)
         self.limit = min(float(np.median(spent)) + fit.r2, 1.0) if self.refuted else fit.r2
 
     def _free(self, r2: float) -> Floats:
@@ -48,12 +57,15 @@ class Regions:
         """(steps, 2, rows): the bounds at each strength, and NaN where the nulls refute it."""
         if not with_nulls:
             return self._bounds(self.unconstrained, list(steps), rows)
-        ends = self._finish(self._bounds(self.least, [self._free(r2) for r2 in steps], rows), rows)
+        ends = self._bounds(self.least, [self._free(r2) for r2 in steps], rows)
+        if self.is_distrusted:
+            return self._finish(spanning(ends, self.curve(rows, steps, with_nulls=False)), rows)
+        ends = self._finish(ends, rows)
         ends[[geometry.refutes(self.least.spent, r2) for r2 in steps]] = np.nan
         return ends
 
     def effects(self, rows: Ints, estimate: Floats | None) -> pd.DataFrame:
-        evidence, w, tail = self.evidence, self.fit.confounding, (1 - self.fit.level) / 2
+        evidence, w, tail = self.estimating, self.fit.confounding, (1 - self.fit.level) / 2
         assert w is not None and estimate is not None
 
         def interval(draws: Draws) -> Floats:
@@ -61,17 +73,16 @@ class Regions:
             return geometry.quantile(adjusted, np.array([tail, 1 - tail]))
 
         unshrunk = evidence.naive[rows] - evidence.loadings[:, rows].mean(axis=0) @ w.mean(axis=0)
-        low, high = self._bounds(self.least, [self._free(self.fit.r2)], rows)[0]
-        if self.rejected or nulls_disagree(self.least):
-            wide = self.curve(rows, np.array([self.limit]), with_nulls=False)[0]
-            low, high = np.minimum(low, wide[0]), np.maximum(high, wide[1])
+        bounds = self._bounds(self.least, [self._free(self.fit.r2)], rows)[0]
+        if self.is_distrusted:
+            bounds = spanning(bounds, self.curve(rows, np.array([self.limit]), with_nulls=False)[0])
         ends = evidence.map_draws(interval, rows, alone=True)
         # The interval leans on the prior less than the mean does, so it has the last word.
-        values = np.vstack([np.clip(estimate, *ends), ends, low, high, unshrunk])
+        values = np.vstack([np.clip(estimate, *ends), ends, bounds, unshrunk])
         return nest(pd.DataFrame(self._finish(values, rows).T, columns=[*COLUMNS[2:], "unshrunk"]))
 
     def robustness(self, rows: Ints) -> pd.DataFrame:
-        least = self.unconstrained if self.rejected or nulls_disagree(self.least) else self.least
+        least = self.unconstrained if self.is_distrusted else self.least
         needed = self.evidence.summarise(
             least, lambda region: region.robustness(self.fit.level), rows
         )

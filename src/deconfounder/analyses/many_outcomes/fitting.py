@@ -178,11 +178,19 @@ class _EvidenceBuilder:
 
     def chosen(self, choice: RankChoice, index: pd.Index) -> tuple[Evidence, Any, tuple[str, ...]]:
         """The evidence, its sampler's diagnostics, and why any outcome has no factor bound."""
+        if not self.structure.is_connected:
+            sentence = (
+                "Some outcomes never share a row with the others, so each gets the single-outcome "
+                "bound, and nulls are not used."
+            )
+            size = len(self.naive)
+            draws = FactorDraws(loadings=np.zeros((1, size, 0)), noise=np.ones((1, size)))
+            return self._evidence(draws, np.zeros(size), True), None, (sentence,)
         if choice.rank == 0 or choice.incomplete:
             if not self.structure.largest:
                 reason = "There are too few outcomes to identify a factor"
             elif choice.incomplete:
-                reason = "No rank that the outcomes can identify explains their correlation"
+                reason = "The factors do not explain all of the outcomes' correlation"
             else:
                 reason = "No factor is used, which does not show that there is no confounding"
             sentence = (
@@ -205,7 +213,11 @@ class _EvidenceBuilder:
         ranks = choice.scores if choice.method == "loo" else (choice.rank - 1, choice.rank + 1)
         found = {}
         for rank in ranks:
-            if 0 < rank <= self.structure.largest and rank != choice.rank:
+            if (
+                0 < rank <= self.structure.largest
+                and rank != choice.rank
+                and self.structure.is_connected
+            ):
                 with suppress(ConvergenceError):
                     draws, loading_error = self.structure.uncertain(rank, ROUGH)
                     thinned = replace(draws, loadings=draws.loadings[::4], noise=draws.noise[::4])

@@ -10,9 +10,11 @@ from scipy.special import stdtrit
 
 from deconfounder.analyses.many_outcomes.regions import Regions
 from deconfounder.analyses.shared.bounds import (
+    DISTRUST,
     MOST_SHOWN,
     agreement_sentences,
     forest_chart,
+    nulls_disagree,
     strength_chart,
 )
 from deconfounder.core.arrays import Floats, Ints
@@ -182,7 +184,7 @@ def _least_r2(fit: OutcomesFit, regions: Regions) -> Floats:
 
 
 def _least_confounding(fit: OutcomesFit, regions: Regions) -> Page:
-    if not len(fit.nulls):
+    if not regions.least.fixed.size:
         return Page()
     frame = fit.scale.with_odds(
         pd.DataFrame({"r2": _least_r2(fit, regions)}, ["estimate", "low", "high"])
@@ -202,35 +204,20 @@ def _least_confounding(fit: OutcomesFit, regions: Regions) -> Page:
 def _verdict(
     fit: OutcomesFit, regions: Regions, effects: pd.DataFrame, survived: Floats, signed: Ints
 ) -> list[str]:
-    sentences = []
-    if len(fit.nulls):
-        estimate, low, high = _least_r2(fit, regions)
+    sentences, least = [], 0.0
+    if regions.least.fixed.size:
+        least, low, high = _least_r2(fit, regions)
         sentences.append(
             f"For the treatment to have no effect on {named(fit.index[fit.nulls], 4)}, hidden "
-            f"confounders must explain {fit.scale.phrase(estimate)} of its residual variance "
+            f"confounders must explain {fit.scale.phrase(least)} of its residual variance "
             f"(interval {percent(low)} to {percent(high)})."
         )
-    for at in signed[:_MOST_VERDICTS]:
-        direction = "positive" if effects["estimate"].iloc[at] > 0 else "negative"
-        limit = (
-            f"confounders that explain up to {fit.scale.phrase(survived[at])} of the treatment's "
-            "residual variance"
-        )
-        if at != signed[0]:
-            limit = f"up to {fit.scale.phrase(survived[at])}"
-        if survived[at] > 0.999:
-            limit = "any confounding through the factors, since the nulls fix it"
-        sentences.append(f"{fit.index[at]}: {direction}. The sign survives {limit}.")
-    if len(signed) > _MOST_VERDICTS:
-        sentences.append(
-            f"`.robustness` has this for the other {len(signed) - _MOST_VERDICTS:,} whose interval "
-            "excludes zero."
-        )
-    free = np.delete(np.arange(len(fit.index)), fit.nulls)
-    if len(unsigned := np.setdiff1d(free, signed)):
-        sentences.append(
-            f"No sign is evident for {named(fit.index[unsigned])}: the interval holds zero."
-        )
+    if len(fit.nulls) == len(fit.index):
+        return sentences or ["Every outcome is a null, so there is no effect to estimate."]
+    if nulls_disagree(regions.least):
+        sentences = [DISTRUST]
+    else:
+        sentences += _signs(fit, regions, effects["estimate"].to_numpy(), survived, signed, least)
     safe = fit.index[(effects["bound_low"] > 0) | (effects["bound_high"] < 0)]
     sentences.append(
         f"At the assumed strength, the bounds exclude zero for {named(safe)}."
@@ -238,6 +225,38 @@ def _verdict(
         else "At the assumed strength, every bound holds zero: confounding could explain any of "
         "these effects."
     )
+    return sentences
+
+
+def _signs(
+    fit: OutcomesFit,
+    regions: Regions,
+    estimate: Floats,
+    survived: Floats,
+    signed: Ints,
+    least: float,
+) -> list[str]:
+    sentences = []
+    for at in signed[:_MOST_VERDICTS]:
+        kind = "any confounders" if regions.evidence.exposed[at] else "shared confounders"
+        limit = (
+            f"{kind} that explain up to {fit.scale.phrase(survived[at])}"
+            + " of the treatment's residual variance" * int(at == signed[0])
+        )
+        if survived[at] > 0.999:
+            limit = "any confounding through the factors, since the nulls fix it"
+        elif survived[at] <= least:
+            limit = "no confounding beyond what the nulls need"
+        sentences.append(
+            f"{fit.index[at]}: {'positive' if estimate[at] > 0 else 'negative'}. The sign survives "
+            f"{limit}."
+        )
+    if len(signed) > _MOST_VERDICTS:
+        sentences.append(f"`.robustness` has this for {len(signed) - _MOST_VERDICTS:,} more.")
+    if len(unsigned := np.setdiff1d(np.delete(np.arange(len(fit.index)), fit.nulls), signed)):
+        sentences.append(
+            f"No sign is evident for {named(fit.index[unsigned])}: the interval holds zero."
+        )
     return sentences
 
 

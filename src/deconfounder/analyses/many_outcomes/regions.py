@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from deconfounder.analyses.shared.bounds import COLUMNS, nest, nulls_disagree
+from deconfounder.analyses.shared.bounds import COLUMNS, nest, nulls_disagree, spanning
 from deconfounder.analyses.shared.strength import Strength
 from deconfounder.core import geometry
 from deconfounder.core.arrays import Floats, Ints
@@ -51,17 +51,17 @@ class Regions:
 
         values = self.evidence.summarise(self.least, statistics, rows)
         if nulls_disagree(self.least):
-            low, high = self.without_nulls().bounds(rows, self.least.spent + self.free)
-            values[3], values[4] = np.minimum(values[3], low), np.maximum(values[4], high)
+            values[3:] = spanning(
+                values[3:], self.without_nulls().bounds(rows, self.least.spent + self.free)
+            )
         if not len(self.nulls):
             values[0] = self.evidence.naive[rows]
         return nest(pd.DataFrame(self._zero_at_nulls(values, rows).T, columns=COLUMNS[2:]))
 
     def robustness(self, rows: Ints) -> pd.DataFrame:
         """On the R² scale, in the columns "" (for the estimate) and "_interval"."""
-        needed = self.evidence.summarise(
-            self.least, lambda region: region.robustness(self.level), rows
-        )
+        least = self.without_nulls().least if nulls_disagree(self.least) else self.least
+        needed = self.evidence.summarise(least, lambda region: region.robustness(self.level), rows)
         return pd.DataFrame(
             radius_to_r2(self._zero_at_nulls(needed, rows)).T, columns=["", "_interval"]
         )
@@ -73,6 +73,9 @@ class Regions:
         if ignoring_nulls:
             totals = [spent * self.on_top + radius for radius in radii]
             return self.evidence.bounds(self.without_nulls().least, totals, self.level, rows)
-        ends = self._zero_at_nulls(self.evidence.bounds(self.least, frees, self.level, rows), rows)
+        ends = self.evidence.bounds(self.least, frees, self.level, rows)
+        if nulls_disagree(self.least):
+            ends = spanning(ends, self.curve(rows, steps, ignoring_nulls=True))
+        ends = self._zero_at_nulls(ends, rows)
         ends[[not self.on_top and geometry.refutes(spent, radius) for radius in radii]] = np.nan
         return ends

@@ -90,18 +90,27 @@ def _scale(
     )
 
 
+def _only(treatment: Name, names: list[Name]) -> int:
+    if len(found := positions([treatment], names, "term")) > 1:
+        raise InputError(
+            f"`treatment` must name one term, and matches {listed(names[at] for at in found)}."
+        )
+    return int(found[0])
+
+
 def from_statsmodels(
     fitted: Any, treatment: Name, outcome: Name, benchmark: object
 ) -> SensitivityFit:
     model: Any = getattr(fitted, "model", None)
     if type(model).__name__ not in {"OLS", "WLS"} or not hasattr(fitted, "ssr"):
         raise InputError(
-            f"Only a fitted OLS or WLS result can be used, not a {type(model or fitted).__name__}."
+            "Only a fitted OLS or WLS result can be used, not "
+            f"{'a fitted' if model else 'an unfitted'} {type(model or fitted).__name__}."
         )
     if outcome is not None and outcome != model.endog_names:
         raise InputError(f"The model's outcome is {model.endog_names!r}, not {outcome!r}.")
     names = list(model.exog_names)
-    at = int(positions([treatment], names, "term")[0])
+    at = _only(treatment, names)
     if model.rank < len(names) and abs(model.pinv_wexog[at] @ model.wexog[:, at] - 1) > 1e-6:
         raise InputError(
             f"In this model {treatment!r} is a combination of the other terms, so it has no "
@@ -167,7 +176,7 @@ def from_estimates(
     require_rows(frame, "df", frame["df"] >= 1, "at least 1")
     scale = Scale(prevalence=None, benchmarks=benchmark_frame({}, None), strongest=0.0)
     if treatment is not None:
-        at = int(positions([treatment], list(frame.index), "estimate")[0])
+        at = _only(treatment, list(frame.index))
         if covariance is not None:
             terms = {
                 name: [i]

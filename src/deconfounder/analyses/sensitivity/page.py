@@ -77,8 +77,8 @@ def describe(fit: SensitivityFit) -> Page:
     outcome_share = "any share" if r2_outcome == 1 else f"at most {percent(r2_outcome)}"
     assumptions = (
         f"Hidden confounders explain at most {fit.scale.phrase(strength.r2)} of the treatment's "
-        f"residual variance, and {outcome_share} of the outcome's. That is {strength.source}; the "
-        "data cannot confirm it.",
+        f"residual variance, and {outcome_share} of the outcome's. The first is {strength.source}; "
+        "the data cannot confirm it.",
         "The effect is the coefficient of a linear regression that also had the confounders, and "
         "the treatment affects no covariate.",
     )
@@ -200,4 +200,6 @@ def _verdict(fit: SensitivityFit, effects: pd.DataFrame, robustness: pd.DataFram
             f"explains up to {fit.scale.phrase(values['xrv_interval'])} of the treatment's. At the "
             f"assumed strength, the bounds {holds} zero.",
         ]
+    if len(effects) > 5:
+        sentences.append(f"`.robustness` has this for the other {len(effects) - 5:,}.")
     return sentences

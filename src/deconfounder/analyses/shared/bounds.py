@@ -33,6 +33,12 @@ def nest(frame: pd.DataFrame) -> pd.DataFrame:
     return frame
 
 
+def spanning(first: Floats, second: Floats) -> Floats:
+    """The bounds that hold both of two sets, each shaped (..., 2, effects)."""
+    low, high = np.minimum(first, second)[..., 0, :], np.maximum(first, second)[..., 1, :]
+    return np.stack([low, high], axis=-2)
+
+
 def contrast_weights(weights: Any, names: Sequence[Name], kind: str) -> tuple[Floats, pd.Index]:
     """A row of weights for each contrast, and the contrasts' names."""
     if isinstance(weights, pd.Series):
@@ -119,3 +125,9 @@ def agreement_sentences(least: LeastConfounding) -> list[str]:
 
 def nulls_disagree(least: LeastConfounding) -> bool:
     return least.disagreement is not None and least.disagreement[2] <= 0.01
+
+
+DISTRUST = (
+    "The nulls contradict each other or the model, so the estimates that rest on them should not "
+    "be trusted."
+)

@@ -5,7 +5,7 @@ import pandas as pd
 
 from deconfounder.checks.dependence import Dependence
 from deconfounder.checks.held_out import stable_order
-from deconfounder.checks.predictive import Predictive, predictive_check
+from deconfounder.checks.predictive import HeldOut, Trial
 from deconfounder.checks.structure import LinearStructure, RankChoice
 from deconfounder.core.arrays import Floats, signs, squared_norms
 from deconfounder.core.factor_posterior import Diagnostics
@@ -39,6 +39,8 @@ def rank_page(choice: RankChoice) -> Page:
         ", then raised while correlation was left" if choice.raised else ""
     )
     checks = [f"{counted(choice.rank, 'factor')}: {how}."]
+    if choice.method != "given" and len(choice.scores) < 2:
+        return Page()
     if choice.dependence:
         checks[0] += f" {dependence_sentence(choice.dependence)}"
     if len(choice.scores) < 2:
@@ -88,19 +90,45 @@ def loadings_page(loadings: Floats, index: pd.Index) -> Page:
     return Page(tables=(table,), charts=(chart,) if rank else ())
 
 
-def predictive_chart(check: Predictive) -> Chart:
-    both = np.append(check.replicated, check.observed)
+def comparison_table(trials: list[Trial]) -> Table:
+    rows = [
+        {
+            "rank": trial.model.rank,
+            "predictive_score": trial.predictive_score,
+            "log_score": trial.log_scores.mean(),
+            "residual_eigenvalue": trial.dependence.eigenvalue,
+            "expected_eigenvalue": trial.dependence.expected,
+            "dependence_p": trial.dependence.p,
+            "noise_fits": trial.noise_fits,
+        }
+        for trial in trials
+    ]
+    names = pd.Index(
+        [type(trial.model).__name__.removeprefix("Pooled") for trial in trials], name="model"
+    )
+    caption = (
+        "Higher `log_score`, the log density of a held-out entry, is better; a density and a "
+        "probability cannot be compared. A small `dependence_p` means that correlation is left. "
+        "`noise_fits` is whether residuals have the model's shape."
+    )
+    return Table(
+        name="comparison", title="Factor models", frame=pd.DataFrame(rows, names), caption=caption
+    )
+
+
+def predictive_chart(trial: Trial) -> Chart:
+    both = trial.discrepancies
     edges = np.histogram_bin_edges(
         both, 30, tuple(np.quantile(both[np.isfinite(both)], [0.005, 1]))
     )
     shares = {
         name: np.histogram(np.clip(values, edges[0], edges[-1]), edges)[0] / values.size
-        for name, values in (("observed", check.observed), ("replicated", check.replicated))
+        for name, values in (("observed", both[0]), ("replicated", both[1:]))
     }
     return Chart(
         name="predictive",
         kind="predictive",
-        title=f"Predictive check: score {check.score:.2f}",
+        title=f"Predictive check: score {trial.predictive_score:.2f}",
         frame=pd.DataFrame(shares, pd.Index((edges[1:] + edges[:-1]) / 2, name="log_likelihood")),
         caption=(
             "A score below 0.1 rejects the model. One near 0.5 says that the noise is about the "
@@ -120,10 +148,10 @@ def _predictive_charts(structure: LinearStructure, rank: int) -> tuple[Chart, ..
     model = PPCA if structure.noise == "equal" else PooledFactorAnalysis
     if not 0 < rank <= model.largest_rank(*values.shape):
         return ()
-    check = predictive_check(
-        model(rank=rank, tolerance=0.1), values, structure.seed, most_cells=5000, n_draws=8
+    data = HeldOut(values, structure.seed, most_cells=5000)
+    return (
+        (predictive_chart(Trial(model(rank=rank, tolerance=0.1), data)),) if len(data.rows) else ()
     )
-    return () if check is None else (predictive_chart(check),)
 
 
 def linear_page(

@@ -178,7 +178,7 @@ def choose_errors(study: Study, slopes: Slopes, errors: Errors, index: pd.Index)
         sentence = "Standard errors are robust to unequal variances (HC2)."
     elif robust.any():
         sentence = (
-            f"`naive_se` is classical. That is too small for {named(index[robust], 4)}, whose "
+            f"`naive_se` is classical. That may be too small for {named(index[robust], 4)}, whose "
             "intervals and bounds use robust errors (HC2); see `.standard_errors`."
         )
     else:

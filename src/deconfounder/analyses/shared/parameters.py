@@ -1,6 +1,7 @@
 """The types and descriptions of the parameters that analyses share.
 
-The second part of each ``Annotated`` is the type that the command line parses.
+The second part of each ``Annotated`` is the type that the command line parses, or None for a
+parameter that only Python can give.
 """
 
 import inspect

@@ -1,0 +1,189 @@
+"""Settle which factor model the causes get."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from deconfounder import factors
+from deconfounder.analyses.many_causes.confounding import Confounding
+from deconfounder.analyses.many_causes.linear import linear_confounding
+from deconfounder.analyses.many_causes.nonlinear import nonlinear_confounding
+from deconfounder.analyses.shared.factor_parts import (
+    comparison_table,
+    dependence_sentence,
+    predictive_chart,
+)
+from deconfounder.checks import comparison
+from deconfounder.checks.predictive import HeldOut, Trial, gain
+from deconfounder.checks.structure import LinearStructure, RankChoice
+from deconfounder.core.arrays import Floats
+from deconfounder.core.factor_fit import largest_rank
+from deconfounder.core.factor_rows import Sample
+from deconfounder.core.families import Families
+from deconfounder.data.arguments import one_of, rank_or_auto, whole_number
+from deconfounder.data.study import Study
+from deconfounder.errors import InputError
+from deconfounder.factors.gaussian import LinearModel
+from deconfounder.present.parts import Page
+from deconfounder.wording import counted
+
+# Outside these sizes the families cannot be told apart, or comparing them takes too long.
+COMPARED_ROWS = (200, 200_000)
+MOST_COMPARED_CAUSES = 100
+_MOST_MODELLED_COVARIATES = 30
+_ANY_COLUMNS = (
+    factors.LogisticFactorAnalysis,
+    factors.GaussianMixture,
+    factors.QuadraticFactorModel,
+)
+
+
+def resolve_model(model: Any, rank: Any) -> tuple[Any, Any]:
+    """The family (None for auto) or model, and the rank."""
+    if isinstance(model, str):
+        one_of("model", model, ["auto", *factors.BY_NAME])
+        return factors.BY_NAME.get(model), rank
+    if isinstance(model, type):
+        return model, rank
+    if not isinstance(model, factors.FactorModel):
+        raise InputError(
+            f"`model` must be a name or an unfitted factor model, not a {type(model).__name__}."
+        )
+    if rank not in ("auto", model.rank):
+        raise InputError(f"`rank` is {rank}, but the model has rank {model.rank}. Give it once.")
+    return (type(model) if isinstance(model, LinearModel) else model), model.rank
+
+
+def is_linear(model: Any) -> bool:
+    return model is None or (isinstance(model, type) and issubclass(model, LinearModel))
+
+
+def linear_choice(
+    study: Study, sample: Sample, model: Any, rank: Any, seed: int
+) -> tuple[LinearStructure, RankChoice]:
+    structure = LinearStructure(
+        sample, study.clusters, seed, "equal" if model is factors.PPCA else "pooled"
+    )
+    # Two causes are told that they are not identified, whatever rank was asked for.
+    largest = structure.largest or int(structure.size == 2)
+    given = rank_or_auto(
+        rank, largest, f"{counted(structure.size, 'cause')} and {counted(study.n_rows, 'row')}"
+    )
+    if not structure.largest:
+        return structure, RankChoice(rank=0, method="given")
+    return structure, structure.choose_by_held_out() if given is None else structure.given(given)
+
+
+def _modelled(study: Study, with_covariates: bool) -> Floats:
+    """Covariates join the causes, so that the substitute is the confounder given both."""
+    kept = study.projection.kept
+    if not with_covariates or len(kept) > _MOST_MODELLED_COVARIATES:
+        return study.values["causes"]
+    return np.hstack([study.values["causes"], study.covariates.dense[:, kept]])
+
+
+def model_causes(
+    study: Study, sample: Sample, index: pd.Index, model: Any, rank: Any, seed: int
+) -> Confounding:
+    if not is_linear(model):
+        return _named_family(study, sample, model, rank, seed)
+    structure, choice = linear_choice(study, sample, model, rank, seed)
+    page = Page()
+    if model is None and rank == "auto":
+        page, trial = _compare(study, sample, choice.rank, seed)
+        if trial:
+            is_real = isinstance(
+                trial.model, factors.QuadraticFactorModel | factors.GaussianMixture
+            )
+            unidentified = (
+                np.zeros(len(index), dtype=bool) if is_real else structure.unidentified(choice.rank)
+            )
+            if not unidentified.any():
+                return nonlinear_confounding(
+                    study, sample, trial, unidentified, page.joined(_trial_page(trial))
+                )
+    confounding = linear_confounding(study, structure, choice, index)
+    return replace(confounding, page=confounding.page.joined(page))
+
+
+def _compare(
+    study: Study, sample: Sample, linear_rank: int, seed: int
+) -> tuple[Page, Trial | None]:
+    size = sample.rows.shape[1]
+    is_real = Families.of(study.values["causes"]).is_normal.all()
+    if not (linear_rank or (size == 2 and is_real)):
+        return Page(), None
+    if is_real and comparison.looks_normal(sample.rows, min(max(linear_rank, 2), 8)):
+        return Page(checks=("The factors look normal, so no other family was tried.",)), None
+    is_plain = study.weights is None and not study.covariates.groupings
+    if not (
+        is_plain
+        and COMPARED_ROWS[0] <= study.n_rows <= COMPARED_ROWS[1]
+        and size <= MOST_COMPARED_CAUSES
+    ):
+        return Page(
+            checks=(
+                "No other family was tried for data of this size or design; `model` can name one.",
+            )
+        ), None
+    found = comparison.compare_families(
+        HeldOut(_modelled(study, True), seed, width=size), linear_rank, seed
+    )
+    if not found.trials:
+        return Page(), None
+    verdict = "A linear normal model is used: no other both gains clearly and passes its checks"
+    if found.chosen:
+        verdict = f"{type(found.chosen.model).__name__} fits best and passes its checks"
+    return Page(
+        checks=(f"{verdict}; see `.comparison`.",), tables=(comparison_table(found.trials),)
+    ), found.chosen
+
+
+def _trial_page(trial: Trial) -> Page:
+    sentence = (
+        f"{type(trial.model).__name__} of rank {trial.model.rank}. "
+        f"{dependence_sentence(trial.dependence)}"
+    )
+    return Page(checks=(sentence,), charts=(predictive_chart(trial),))
+
+
+def named_trial(study: Study, sample: Sample, model: Any, rank: Any, seed: int) -> Trial:
+    family = model if isinstance(model, type) else type(model)
+    data = HeldOut(
+        _modelled(study, issubclass(family, _ANY_COLUMNS)), seed, width=sample.rows.shape[1]
+    )
+    if not len(data.rows):
+        raise InputError(
+            f"{counted(study.n_rows, 'row')} are too few to check a {family.__name__}."
+        )
+    if not isinstance(model, type):
+        return Trial(model, data)
+    build = partial(model, seed=seed) if model in factors.BY_NAME.values() else model
+    if rank != "auto":
+        return Trial(build(rank=whole_number("rank", rank, 1)), data)
+    linear_rank = linear_choice(study, sample, None, "auto", seed)[1].rank
+    trial = comparison.search_rank(build, data, comparison.ranks_near(model, linear_rank))
+    assert trial is not None
+    return trial
+
+
+def _named_family(study: Study, sample: Sample, model: Any, rank: Any, seed: int) -> Confounding:
+    trial, size = named_trial(study, sample, model, rank, seed), sample.rows.shape[1]
+    page = _trial_page(trial).joined(Page(tables=(comparison_table([trial]),)))
+    directions = trial.model.rank + 1 - comparison.lowest_rank(type(trial.model))
+    is_identified = directions <= largest_rank(size)
+    if not is_identified and size > 1 and Families.of(study.values["causes"]).is_normal.all():
+        normal = comparison.normal_trial(trial.data, directions)
+        is_identified = (
+            gain(trial.log_scores, normal.log_scores) > comparison.CLEAR_GAIN and trial.noise_fits
+        )
+    if not is_identified:
+        reason = (
+            f"{counted(size, 'cause')} cannot identify that many factors by their correlations, "
+            "and their shape does not clearly do so either. The data put no bound on the bias."
+        )
+        page = page.joined(Page(assumptions=(reason,)))
+    return nonlinear_confounding(study, sample, trial, np.full(size, not is_identified), page)

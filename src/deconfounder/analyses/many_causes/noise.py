@@ -1,0 +1,83 @@
+"""Limits on the outcome's confounded share, from what is known of its noise (thesis appendix C.3).
+
+The share is one less the noise's. That fixes the length of w and says nothing of its direction.
+"""
+
+import numpy as np
+from scipy.special import chdtri, ndtri
+
+from deconfounder.analyses.many_causes.outcome import OutcomeRegression
+from deconfounder.analyses.shared.least_squares import residual_sample
+from deconfounder.checks.structure import LinearStructure
+from deconfounder.core.arrays import squared_norms
+from deconfounder.data.arguments import number
+from deconfounder.data.study import Study
+from deconfounder.errors import InputError
+from deconfounder.wording import named, percent
+
+
+def noise_limit(
+    study: Study, naive: OutcomeRegression, noise_sd: float | None, level: float, seed: int
+) -> tuple[float, str]:
+    """An upper confidence limit for the share, and a sentence on where it comes from."""
+    roles = [role for role in ("replicates", "other_outcomes") if role in study.names]
+    if len(roles) + (noise_sd is not None) > 1:
+        raise InputError("Give only one of `noise_sd`, `replicates` and `other_outcomes`.")
+    if not roles and noise_sd is None:
+        return 1.0, ""
+    df, sure, y = naive.regression.slopes.df[0], (1 + level) / 2, naive.regression.residuals
+    if noise_sd is not None:
+        largest = naive.latent_sd * np.sqrt(df / chdtri(df, sure))
+        if number("noise_sd", noise_sd, 0) > naive.latent_sd * np.sqrt(df / chdtri(df, 0.9999)):
+            raise InputError(
+                f"`noise_sd` is {noise_sd:g}, but all of the outcome's residual has an sd of only "
+                f"{naive.latent_sd:.3g}."
+            )
+        share, source = (
+            1 - (noise_sd / largest) ** 2,
+            f"The outcome's own noise has an sd of {noise_sd:g}",
+        )
+    elif roles == ["replicates"]:
+        others = naive.free_of_regressors(study.values["replicates"]).mean(axis=1)
+        share = others @ y[:, 0] / squared_norms(y[:, 0])
+        share += (
+            ndtri(sure)
+            * np.linalg.norm(y[:, 0] * (others - share * y[:, 0]))
+            / squared_norms(y[:, 0])
+        )
+        source = (
+            f"{named(study.names['replicates'])} measure the same outcome with independent noise"
+        )
+    else:
+        if len(study.names["other_outcomes"]) < 2:
+            raise InputError(
+                "`other_outcomes` needs two or more: one alone cannot tell the outcome's "
+                "confounding from its own."
+            )
+        share = _shared_with_others(study, naive, sure, seed)
+        source = (
+            "Every confounder of the outcome also affects two of "
+            f"{named(study.names['other_outcomes'])}"
+        )
+    share = float(np.clip(share, 0, 1))
+    return (
+        share,
+        f"{source}. That limits the confounders' share to {percent(share)}, and not their "
+        "direction.",
+    )
+
+
+def _shared_with_others(study: Study, naive: OutcomeRegression, sure: float, seed: int) -> float:
+    rows = np.hstack(
+        [naive.regression.residuals, naive.free_of_regressors(study.values["other_outcomes"])]
+    )
+    df = naive.regression.slopes.df[0]
+    structure = LinearStructure(
+        residual_sample(study, rows / np.sqrt(squared_norms(rows.T) / df), df), study.clusters, seed
+    )
+    choice = structure.choose_by_held_out()
+    if not choice.rank or choice.incomplete or structure.unidentified(choice.rank)[0]:
+        return 1.0
+    draws, error = structure.uncertain(choice.rank)
+    shared = (np.sqrt(squared_norms(draws.loadings[:, 0])) + ndtri(sure) * error[0]) ** 2
+    return float(np.quantile(shared / (shared + draws.noise[:, 0]), sure))

@@ -1,0 +1,92 @@
+"""The outcome under other settings of the causes (thesis theorems 4.2.1 to 4.2.3)."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from deconfounder.core.arrays import Floats, matrix_power, squared_norms
+from deconfounder.data.arguments import number
+from deconfounder.data.names import Name, unknown_name
+from deconfounder.errors import InputError
+from deconfounder.wording import listed
+
+# A move of the substitute by less than this many of its own sds counts as none.
+SAME_SUBSTITUTE = 0.1
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Population:
+    """What the queries need of the rows. The outcome is on the scale of its link."""
+
+    outcome: Name
+    is_real: bool
+    mean_outcome: float
+    mean_outcome_se: float
+    residual_se: float  # of the mean outcome, were every cause fixed
+    means: Floats  # of the causes
+    ranges: Floats  # (2, causes)
+    noise: Floats  # each cause's share of variance that the factors leave free
+    # A non-linear fit, the width of its rows, and the covariance of its latent variable.
+    factor_fit: Any = None
+    factor_width: int = 0
+    latent_covariance: Floats | None = None
+
+    def is_outside(self, settings: Floats) -> np.ndarray:
+        return ((settings < self.ranges[0]) | (settings > self.ranges[1])).any(axis=1)
+
+    def substitute_shift(self, before: Floats, after: Floats, linear: Floats) -> Floats:
+        """How far the substitute moves, in sds of the confounder; ``linear`` is its linear part."""
+        if self.factor_fit is None or self.latent_covariance is None:
+            return linear
+        rows = np.full((1 + len(after), self.factor_width), np.nan)
+        rows[:, : len(before)] = np.vstack([before, after])
+        means = self.factor_fit.infer(rows).mean
+        return np.sqrt(
+            squared_norms((means[1:] - means[0]) @ matrix_power(self.latent_covariance, -0.5))
+        )
+
+
+def read_settings(given: Any, index: pd.Index) -> tuple[Floats, pd.Index]:
+    """A row of cause values for each setting, with NaN for the causes that it leaves alone."""
+    if isinstance(given, pd.DataFrame):
+        rows, titles = given.to_dict("records"), given.index
+    elif isinstance(given, Mapping | pd.Series) and len(given):
+        rows = [dict(given)]
+        titles = pd.Index(
+            [
+                ", ".join(f"{name}={value}" for name, value in list(rows[0].items())[:4])
+                + ", ..." * (len(given) > 4)
+            ]
+        )
+    else:
+        raise InputError(
+            "A setting maps causes to values, as in {'a': 1}; for several, give a frame with a "
+            "row for each."
+        )
+    place = {name: at for at, name in enumerate(index)}
+    values = np.full((len(rows), len(index)), np.nan)
+    for row, setting in zip(values, rows, strict=True):
+        for name, value in setting.items():
+            if name not in place:
+                raise unknown_name(name, index, "cause")
+            if not pd.isna(value):
+                row[place[name]] = number(
+                    str(name), value + 0 if isinstance(value, bool) else value, -np.inf, ends="()"
+                )
+    return values, titles.rename("setting") if titles.nlevels == 1 else titles
+
+
+def read_unit(unit: Any, index: pd.Index, outcome: Name) -> tuple[Floats, float]:
+    """One row's causes and outcome."""
+    if not isinstance(unit, Mapping | pd.Series):
+        raise InputError("`unit` must be one row of the data, such as data.loc[5].")
+    if absent := [name for name in (*index, outcome) if name not in unit or pd.isna(unit[name])]:
+        raise InputError(f"`unit` has no value for {listed(absent)}.")
+    values = read_settings(
+        {name: unit[name] for name in (*index, outcome)},
+        pd.Index([*index, outcome], tupleize_cols=False),
+    )[0][0]
+    return values[:-1], float(values[-1])

@@ -1,0 +1,61 @@
+"""The study, from causes in any of their forms."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import Any
+
+from deconfounder.data.cause_matrix import is_matrix, with_matrix, with_pairs
+from deconfounder.data.names import Name, as_names
+from deconfounder.data.study import Study, read_study
+from deconfounder.errors import InputError
+from deconfounder.wording import named
+
+
+def read_causes(
+    data: Any,
+    causes: Any,
+    roles: dict[str, list[Name]],
+    null_causes: list[Name],
+    *,
+    pairs: Any,
+    unit: Name,
+    cause_names: object,
+    merge_identical: bool,
+    **options: Any,
+) -> Study:
+    hints, notes = [name for name in roles["outcome"] if isinstance(name, Hashable)], []
+    if pairs is not None:
+        data, causes, notes = with_pairs(data, hints, pairs, unit, causes)
+    elif unit is not None:
+        raise InputError("`unit` matches the rows to `pairs`, which was not given.")
+    elif is_matrix(causes):
+        data, causes = with_matrix(data, hints, causes, cause_names)
+    roles = {"causes": as_names(causes) + null_causes} | {
+        role: names for role, names in roles.items() if names
+    }
+    study = read_study(data, roles, **options)
+    study = replace(study, notes=[*study.notes, *notes])
+    return _merged(study) if merge_identical else study
+
+
+def _merged(study: Study) -> Study:
+    values, names = study.values["causes"], study.names["causes"]
+    groups: dict[bytes, list[int]] = {}
+    for at, column in enumerate(values.T):
+        groups.setdefault((column + 0.0).tobytes(), []).append(at)
+    titles = [
+        " & ".join(str(names[at]) for at in group) if group[1:] else names[group[0]]
+        for group in groups.values()
+    ]
+    joined = [title for title, group in zip(titles, groups.values(), strict=True) if group[1:]]
+    notes = (
+        [f"Identical causes were merged, and each row shows their joint effect: {named(joined)}."]
+        if joined
+        else []
+    )
+    return replace(
+        study,
+        names=study.names | {"causes": titles},
+        values=study.values | {"causes": values[:, [group[0] for group in groups.values()]]},
+        notes=[*study.notes, *notes],
+    )

@@ -1,0 +1,134 @@
+"""Choose among families of factor models, and the rank within one."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy.special import chdtrc
+
+from deconfounder import factors
+from deconfounder.checks.predictive import HeldOut, Trial, gain
+from deconfounder.core.arrays import Floats
+from deconfounder.core.factor_fit import largest_rank
+from deconfounder.core.families import NORMAL, POISSON, Families
+from deconfounder.core.regression import leading_components
+from deconfounder.errors import InputError
+from deconfounder.factors.gaussian import PooledFactorAnalysis
+from deconfounder.present.progress import announce
+from deconfounder.wording import counted
+
+CLEAR_GAIN = 3.0  # standard errors
+_MOST_RANK = 20
+
+
+def search_rank(
+    family: Callable[..., factors.FactorModel], data: HeldOut, ranks: Iterable[int]
+) -> Trial | None:
+    """Go up while the held-out score clearly improves or dependence remains."""
+    best: Trial | None = None
+    for rank in ranks:
+        model = family(rank=rank)
+        announce(f"Trying {type(model).__name__} with {counted(rank, 'factor')}")
+        try:
+            trial = Trial(model, data)
+        except InputError:
+            if best is None:
+                raise
+            break
+        improvement = np.inf if best is None else gain(trial.log_scores, best.log_scores)
+        if best and improvement < 2 and (improvement < -1 or not best.dependence.remains):
+            break
+        best = trial
+    return best
+
+
+def lowest_rank(family: object) -> int:
+    """Shares that sum to one need two parts to vary."""
+    return 2 if family in (factors.GaussianMixture, factors.Admixture) else 1
+
+
+def ranks_near(family: object, linear_rank: int) -> range:
+    first = lowest_rank(family)
+    if family is factors.QuadraticFactorModel:
+        return range(1, 3)
+    return range(first + max(linear_rank - 2, 0), first + linear_rank + 3)
+
+
+def looks_normal(rows: Floats, count: int) -> bool:
+    """Mardia's test of skewness, and one of kurtosis, on the leading principal components."""
+    components = leading_components(rows - rows.mean(axis=0), count) * np.sqrt(len(rows))
+    width = components.shape[1]
+    third = np.array([(components.T * column) @ components for column in components.T]) / len(rows)
+    skew = chdtrc(width * (width + 1) * (width + 2) / 6, len(rows) * (third**2).sum() / 6)
+    tails = chdtrc(width, len(rows) * (((components**4).mean(axis=0) - 3) ** 2).sum() / 24)
+    return bool(min(skew, tails) > 1e-3)
+
+
+def normal_trial(data: HeldOut, rank: int) -> Trial:
+    """A normal model, which can match any correlation of two columns."""
+    size = data.values.shape[1]
+    if size < 3:
+        return Trial(factors.PPCA(rank=1), data)
+    return Trial(
+        PooledFactorAnalysis(rank=min(rank + size - data.width + 1, largest_rank(size))), data
+    )
+
+
+def is_shared(trial: Trial) -> bool:
+    return gain(trial.log_scores, trial.unaided_log_scores) > 2
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    trials: list[Trial]
+    chosen: Trial | None  # None for the linear normal model
+
+
+def compare_families(data: HeldOut, linear_rank: int, seed: int) -> Comparison:
+    """A family is taken only if it passes every check, and clearly beats the linear one.
+
+    For real columns that is the normal model. For others it is the logistic one, because a
+    density cannot be compared with a probability.
+    """
+    size, trials = data.width, Families.of(data.values[:, : data.width]).trials
+    is_real, only_causes = np.all(trials == NORMAL), size == data.values.shape[1]
+    families: list[type] = [
+        factors.QuadraticFactorModel if is_real else factors.LogisticFactorAnalysis
+    ]
+    if size >= 3:
+        families.append(factors.GaussianMixture)
+    if only_causes and POISSON in trials and NORMAL not in trials and not data.values.min():
+        families.append(factors.PoissonFactorization)
+    if only_causes and np.all(trials > 0) and np.isin(data.values, (0, 1, 2)).all() and 2 in trials:
+        families.append(factors.Admixture)
+
+    tried = [normal_trial(data, linear_rank)] if is_real else []
+    for family in families:
+        # Beyond Ledermann's bound, only the shape of real columns can identify a model.
+        limit = (
+            _MOST_RANK if is_real else min(largest_rank(size) + lowest_rank(family) - 1, _MOST_RANK)
+        )
+        ranks = [rank for rank in ranks_near(family, linear_rank) if rank <= limit]
+        if trial := search_rank(partial(family, seed=seed), data, ranks):
+            tried.append(trial)
+    if not tried:
+        return Comparison([], None)
+    baseline = tried[0]
+    # Normal factors can mimic non-negative ones, but the rows' factors then do not look normal.
+    natural = (factors.PoissonFactorization, factors.Admixture)
+    if isinstance(tried[-1].model, natural) and not looks_normal(
+        baseline.latent, baseline.model.rank
+    ):
+        baseline = tried[-1]
+    others = [trial for trial in tried if trial is not baseline]
+    better = [trial for trial in others if gain(trial.log_scores, baseline.log_scores) > CLEAR_GAIN]
+    ranked = sorted(better, key=lambda trial: -trial.log_scores.mean()) + (
+        [] if is_real else [baseline]
+    )
+    sound = (
+        t
+        for t in ranked
+        if t.fit.converged and not t.dependence.remains and t.noise_fits and is_shared(t)
+    )
+    return Comparison(tried, next(sound, None))

@@ -1,0 +1,109 @@
+"""Columns of mixed types as exponential families: normal, binomial with logits, or Poisson."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.special import expit, gammaln
+
+from deconfounder.core.arrays import Bools, Floats, Ints
+
+NORMAL, POISSON = 0, -1
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Families:
+    """A column's own values are ``shift + scale * x``, where ``x`` is what is modelled."""
+
+    trials: Ints  # of a binomial column; otherwise NORMAL or POISSON
+    shift: Floats
+    scale: Floats
+
+    @classmethod
+    def of(cls, values: Floats) -> Self:
+        """Two values are binary, and 0/1/2 is two trials. Counts have zeros and a wide spread."""
+        low, high = np.fmin.reduce(values, axis=0), np.fmax.reduce(values, axis=0)
+        mean, variance = np.nanmean(values, axis=0), np.nanvar(values, axis=0)
+        is_binary = ~((values > low) & (values < high)).any(axis=0)
+        is_count = ~(values % 1 > 0).any(axis=0) & (low == 0)
+        trials = np.select(
+            [is_binary, is_count & (high == 2), is_count & (variance > 0.8 * mean)],
+            [1, 2, POISSON],
+            NORMAL,
+        )
+        return cls(
+            trials=trials,
+            shift=np.where(trials == NORMAL, mean, low),
+            scale=np.select([trials == NORMAL, is_binary], [np.sqrt(variance), high - low], 1.0),
+        )
+
+    @property
+    def is_normal(self) -> Bools:
+        return self.trials == NORMAL
+
+    def encode(self, values: Floats) -> tuple[Floats, Floats]:
+        """The modelled values with zero where missing, and 1 where they are not."""
+        missing = np.isnan(values)
+        return np.where(missing, 0.0, (values - self.shift) / self.scale), 1.0 - missing
+
+    def decode(self, x: Floats) -> Floats:
+        return self.shift + self.scale * x
+
+    def moments(
+        self, predictor: Floats, doubt: Floats | float = 0.0
+    ) -> tuple[Floats, Floats, Floats]:
+        """The cumulant function and its two derivatives, averaged over a normal predictor.
+
+        ``doubt`` is its variance. For a binomial, the average is that of a probit curve.
+        """
+        cumulant, mean, slope = (
+            (predictor**2 + doubt) / 2,
+            predictor.copy(),
+            np.ones(predictor.shape),
+        )
+        doubt = np.broadcast_to(doubt, predictor.shape)
+        if (chosen := self.trials > 0).any():
+            at = slice(None) if chosen.all() else chosen
+            flattening = np.sqrt(1 + np.pi / 8 * doubt[:, at])
+            logit, trials = predictor[:, at] / flattening, self.trials[at]
+            chance = expit(logit)
+            cumulant[:, at] = (
+                trials
+                * flattening
+                * (np.maximum(logit, 0) - np.log(np.maximum(chance, 1 - chance)))
+            )
+            mean[:, at], slope[:, at] = trials * chance, trials * chance * (1 - chance) / flattening
+        if (at := self.trials == POISSON).any():
+            cumulant[:, at] = mean[:, at] = slope[:, at] = np.exp(
+                np.minimum(predictor[:, at] + doubt[:, at] / 2, 40)
+            )
+        return cumulant, mean, slope
+
+    def link(self, mean: Floats) -> Floats:
+        """The predictor that gives about this mean, kept off the ends of the range."""
+        share = np.clip(mean / np.maximum(self.trials, 1), 0.005, 0.995)
+        choices = [mean, np.log(np.maximum(mean, 0.005))]
+        return np.select(
+            [self.is_normal, self.trials == POISSON], choices, np.log(share / (1 - share))
+        )
+
+    def log_likelihood(self, values: Floats, predictor: Floats, variance: Floats) -> Floats:
+        """In the columns' own units. ``variance`` is 1 for all but normal columns."""
+        x = (values - self.shift) / self.scale
+        base = -(x**2 / variance + np.log(2 * np.pi * variance * self.scale**2)) / 2
+        if (at := ~self.is_normal).any():
+            counts, trials = x[:, at], self.trials[at]
+            # Most entries are 0 or 1, for which the factorials are too.
+            ways = np.where(counts == 1, np.log(np.abs(trials)), 0 * counts)
+            large = (counts > 1) & (trials == POISSON)
+            ways[large] = -gammaln(counts[large] + 1)
+            base[:, at] = ways
+        return base + (x * predictor - self.moments(predictor)[0]) / variance
+
+    def sample(self, predictor: Floats, variance: Floats, rng: np.random.Generator) -> Floats:
+        mean = self.moments(predictor)[1]
+        x = mean + np.sqrt(variance) * rng.standard_normal(mean.shape)
+        at = self.trials > 0
+        x[:, at] = rng.binomial(self.trials[at], mean[:, at] / self.trials[at])
+        x[:, self.trials == POISSON] = rng.poisson(mean[:, self.trials == POISSON])
+        return self.decode(x)

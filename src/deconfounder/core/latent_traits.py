@@ -1,0 +1,116 @@
+"""Variational fits of ``predictor = intercept + loadings @ z`` with normal z and mixed columns."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from deconfounder.core.arrays import Floats, matrix_power
+from deconfounder.core.covariance import Covariance
+from deconfounder.core.factor_fit import fit_factors
+from deconfounder.core.families import Families
+from deconfounder.core.support_points import LEAST_VARIANCE
+
+_RIDGE = 0.04
+
+
+def first_coefficients(
+    x: Floats, seen: Floats, families: Families, rank: int
+) -> tuple[Floats, Floats]:
+    """From a linear fit: (1 + rank, columns) coefficients, and the noise variances."""
+    mean = x.sum(axis=0) / seen.sum(axis=0)
+    rows = (x - mean) * seen
+    spread = np.sqrt((rows**2).mean(axis=0))
+    factors = fit_factors(Covariance.of_rows(rows / spread, len(x), len(x)), rank, "equal")
+    intercept = families.link(mean[None])
+    slopes = np.clip(factors.loadings.T * spread / families.moments(intercept)[2], -1, 1)
+    return np.vstack([intercept, slopes]), np.where(families.is_normal, factors.noise, 1.0)
+
+
+def _outer(vectors: Floats) -> Floats:
+    return (vectors[:, :, None] * vectors[:, None, :]).reshape(len(vectors), -1)
+
+
+def _bounded(steps: Floats) -> Floats:
+    """Newton's step overshoots far from the optimum of a logistic or Poisson likelihood."""
+    return steps / np.maximum(np.abs(steps).max(axis=1, keepdims=True), 1)
+
+
+@dataclass(kw_only=True, eq=False)
+class TraitState:
+    families: Families
+    x: Floats
+    seen: Floats
+    coefficients: Floats
+    variances: Floats
+
+    def __post_init__(self) -> None:
+        rank = len(self.coefficients) - 1
+        self.mean = np.zeros((len(self.x), rank))
+        self.covariance = np.tile(0.1 * np.eye(rank), (len(self.x), 1, 1))
+
+    def _slopes(self) -> tuple[Floats, Floats]:
+        """The first and minus the second derivative of each entry's expected log likelihood."""
+        loadings = self.coefficients[1:]
+        doubt = self.covariance.reshape(len(self.x), -1) @ _outer(loadings.T).T
+        _, mean, slope = self.families.moments(self.coefficients[0] + self.mean @ loadings, doubt)
+        weights = self.seen / self.variances
+        return (self.x - mean) * weights, slope * weights
+
+    def update_rows(self) -> float:
+        """One Newton step for each row's posterior. Returns how far the means moved."""
+        residuals, weights = self._slopes()
+        loadings, rank = self.coefficients[1:], self.mean.shape[1]
+        self.covariance = np.linalg.inv(
+            np.eye(rank) + (weights @ _outer(loadings.T)).reshape(-1, rank, rank)
+        )
+        step = _bounded((self.covariance @ (residuals @ loadings.T - self.mean)[..., None])[..., 0])
+        self.mean = self.mean + step
+        return float(np.sqrt(np.mean(step**2)))
+
+    def update_columns(self) -> None:
+        residuals, weights = self._slopes()
+        size, rank = self.x.shape[1], self.mean.shape[1]
+        design, loadings = (
+            np.column_stack([np.ones(len(self.x)), self.mean]),
+            self.coefficients[1:].T,
+        )
+        doubt = (weights.T @ self.covariance.reshape(len(self.x), -1)).reshape(size, rank, rank)
+        information = (weights.T @ _outer(design)).reshape(
+            size, rank + 1, rank + 1
+        ) + _RIDGE * np.eye(rank + 1)
+        information[:, 1:, 1:] += doubt
+        pull = (doubt @ loadings[..., None])[..., 0]
+        gradient = residuals.T @ design - _RIDGE * self.coefficients.T
+        gradient[:, 1:] -= pull
+        squares = (residuals**2).sum(axis=0) * self.variances + (pull * loadings).sum(axis=1)
+        variances = np.maximum(self.variances * squares / self.seen.sum(axis=0), LEAST_VARIANCE)
+        self.variances = np.where(self.families.is_normal, variances, 1.0)
+        self.coefficients = (
+            self.coefficients
+            + _bounded(np.linalg.solve(information, gradient[..., None])[..., 0]).T
+        )
+        self._standardise()
+
+    def _standardise(self) -> None:
+        """Parameter expansion: give z its prior moments, which plain EM does only very slowly."""
+        centre = self.mean.mean(axis=0)
+        centred = self.mean - centre
+        root = matrix_power(centred.T @ centred / len(centred) + self.covariance.mean(axis=0), 0.5)
+        inverse = np.linalg.inv(root)
+        self.mean, self.covariance = centred @ inverse, inverse @ self.covariance @ inverse
+        loadings = self.coefficients[1:]
+        self.coefficients = np.vstack([self.coefficients[0] + centre @ loadings, root @ loadings])
+
+    def settle_rows(self) -> None:
+        for _ in range(50):
+            if self.update_rows() < 1e-5:
+                break
+
+    def fit(self, tolerance: float = 1e-3) -> bool:
+        """Alternate until the rows' means stand still, and say whether they did."""
+        self.settle_rows()
+        for _ in range(500):
+            self.update_columns()
+            if self.update_rows() < tolerance:
+                return True
+        return False

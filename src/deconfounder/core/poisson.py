@@ -1,0 +1,137 @@
+"""Coordinate ascent for Poisson factorisation (Gopalan, Hofman and Blei 2015).
+
+Each side, rows or columns, has gamma posteriors. A pass costs one visit to each non-zero count.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse
+
+from deconfounder.core.arrays import Floats, Ints
+from deconfounder.core.blocks import map_blocks, spans
+from deconfounder.core.compiled import kernel
+
+# Factors are padded to a multiple of this, so that the inner loops are whole vector instructions.
+_LANES = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Counts:
+    """Non-zero counts by row, and which entries are missing. All others are zero."""
+
+    values: scipy.sparse.csr_array
+    missing: scipy.sparse.csr_array | None = None
+
+    def transposed(self) -> "Counts":
+        return Counts(
+            self.values.T.tocsr(), None if self.missing is None else self.missing.T.tocsr()
+        )
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Gamma:
+    shape: Floats  # (entries, rank)
+    rate: Floats
+
+    @property
+    def mean(self) -> Floats:
+        return self.shape / self.rate
+
+    @property
+    def mean_covariance(self) -> Floats:
+        return np.diag((self.shape / self.rate**2).mean(axis=0, dtype=float))
+
+    def draw(self, rng: np.random.Generator) -> Floats:
+        return np.maximum(rng.gamma(self.shape) / self.rate, 1e-300)
+
+
+@kernel
+def _geometric_means(shape: Floats, rate: Floats, out: Floats) -> None:
+    """``exp(digamma(shape)) / rate``, by the recurrence and then the asymptotic series."""
+    for i in range(shape.shape[0]):
+        for f in range(shape.shape[1]):
+            x = np.float64(shape[i, f])
+            below = 0.0
+            if x < 3:
+                below = (3 * x * x + 6 * x + 2) / (x * (x + 1) * (x + 2))
+                x += 3
+            x -= 0.5
+            value = x + (1 / 24 - 37 / (5760 * x * x)) / x
+            out[i, f] = (value * math.exp(-below) if below else value) / rate[i, f] + 1e-15
+
+
+@kernel
+def _allocate(
+    starts: Ints, others: Ints, counts: Floats, own: Floats, other: Floats, out: Floats
+) -> None:
+    """Share each count among the factors, and add the shares up by row."""
+    width = own.shape[1]
+    for i in range(len(own)):
+        at, stop = starts[i], starts[i + 1]
+        # Four counts at a time keep the processor busy while their rates are summed and divided.
+        while at + 4 <= stop:
+            a, b, c, d = others[at], others[at + 1], others[at + 2], others[at + 3]
+            by_a = by_b = by_c = by_d = np.float32(0)
+            for f in range(width):
+                by_a += own[i, f] * other[a, f]
+                by_b += own[i, f] * other[b, f]
+                by_c += own[i, f] * other[c, f]
+                by_d += own[i, f] * other[d, f]
+            by_a, by_b = counts[at] / by_a, counts[at + 1] / by_b
+            by_c, by_d = counts[at + 2] / by_c, counts[at + 3] / by_d
+            for f in range(width):
+                out[i, f] += (
+                    by_a * other[a, f]
+                    + by_b * other[b, f]
+                    + by_c * other[c, f]
+                    + by_d * other[d, f]
+                )
+            at += 4
+        for rest in range(at, stop):
+            a, by_a = others[rest], np.float32(0)
+            for f in range(width):
+                by_a += own[i, f] * other[a, f]
+            by_a = counts[rest] / by_a
+            for f in range(width):
+                out[i, f] += by_a * other[a, f]
+        for f in range(width):
+            out[i, f] *= own[i, f]
+
+
+class Side:
+    """The posteriors of the rows, or of the columns, as they are being fitted."""
+
+    def __init__(self, posterior: Gamma):
+        count, self.rank = posterior.shape.shape
+        self.posterior = Gamma(
+            shape=posterior.shape.astype(np.float32), rate=posterior.rate.astype(np.float32)
+        )
+        self.weights = np.zeros((count, -(-self.rank // _LANES) * _LANES), np.float32)
+        _geometric_means(self.posterior.shape, self.posterior.rate, self.weights)
+        self.mean = self.posterior.mean
+
+    def update(self, counts: Counts, other: "Side", prior_shape: float, prior_rate: Floats) -> None:
+        """Given the other side. ``prior_rate`` has a row for each of this side's."""
+        matrix, posterior = counts.values, self.posterior
+        totals = np.ones(len(other.mean), np.float32) @ other.mean
+
+        def of_block(span: slice) -> None:
+            shares = np.zeros_like(self.weights[span])
+            starts = matrix.indptr[span.start : span.stop + 1]
+            _allocate(
+                starts, matrix.indices, matrix.data, self.weights[span], other.weights, shares
+            )
+            exposure = (
+                totals
+                if counts.missing is None
+                else np.maximum(totals - counts.missing[span] @ other.mean, 0)
+            )
+            np.add(shares[:, : self.rank], prior_shape, out=posterior.shape[span])
+            np.add(prior_rate[span], exposure, out=posterior.rate[span])
+            _geometric_means(posterior.shape[span], posterior.rate[span], self.weights[span])
+            np.divide(posterior.shape[span], posterior.rate[span], out=self.mean[span])
+
+        per_row = matrix.nnz // len(self.mean) + self.rank
+        map_blocks(of_block, spans(len(self.mean), per_row, 1 << 18))

@@ -1,0 +1,95 @@
+"""Causes that do not come as columns: a matrix, or a long table of (unit, cause) pairs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+
+from deconfounder.core.arrays import Floats
+from deconfounder.data.columns import codes
+from deconfounder.data.matrices import read_matrix, require_dense_room
+from deconfounder.data.names import Name, as_names, assign_roles
+from deconfounder.data.tables import Source, open_table
+from deconfounder.errors import InputError
+from deconfounder.wording import counted, listed
+
+
+def is_matrix(causes: object) -> bool:
+    return scipy.sparse.issparse(causes) or (isinstance(causes, np.ndarray) and causes.ndim == 2)
+
+
+def _with_columns(source: Source, values: Floats, names: Sequence[Name]) -> Source:
+    own = len(source.columns)
+
+    def reader(positions: list[int], labels: list[int]) -> pd.DataFrame:
+        table = source.reader([at for at in positions if at < own], labels)
+        if len(table) != len(values):
+            raise InputError(
+                f"The causes have {counted(len(values), 'row')}, and the data {len(table):,}."
+            )
+        added = pd.DataFrame(values[:, [at - own for at in positions if at >= own]], table.index)
+        order = np.argsort(np.argsort(np.array(positions) >= own, kind="stable"))
+        return pd.concat([table, added], axis=1).iloc[:, order]
+
+    return Source(columns=[*source.columns, *names], reader=reader)
+
+
+def with_matrix(
+    data: Any, hints: list[Name], causes: Any, cause_names: object
+) -> tuple[Source, list[Name]]:
+    """The data with a column for each of the matrix's, whose rows are in the same order."""
+    values = read_matrix(causes)[0]
+    names = as_names(cause_names) or list(range(values.shape[1]))
+    if len(names) != values.shape[1]:
+        raise InputError(f"`cause_names` has {len(names):,} names for {values.shape[1]:,} columns.")
+    return _with_columns(open_table(data, hints), values, names), names
+
+
+def with_pairs(
+    data: Any, hints: list[Name], pairs: Any, unit: Name, cause: object
+) -> tuple[Source, list[Name], list[str]]:
+    """The data with a 0/1 column for each cause that ``pairs`` lists, and notes on the match."""
+    if unit is None or len(as_names(cause)) != 1:
+        raise InputError(
+            "With `pairs`, give `unit`, the column that both tables share, and as `causes` the "
+            "one column that names a cause."
+        )
+    source, keys = open_table(data, [unit, *hints]), [unit, *as_names(cause)]
+    listing = open_table(pairs, keys)
+    assign_roles({"unit": [unit]}, source.columns)
+    assign_roles({"unit": keys[:1], "cause": keys[1:]}, listing.columns)
+    units, long = source.read([unit], [unit]).iloc[:, 0], listing.read(keys, keys)
+    for name, column in ((unit, units), *long.items()):
+        if blank := column.isna().sum():
+            raise InputError(
+                f"Column {name!r} is empty in {counted(blank, 'row')}. Fill them in or leave them "
+                "out."
+            )
+    if len(repeated := units[units.duplicated()]):
+        raise InputError(
+            f"The data have more than one row for {unit!r} {listed(repeated.unique())}."
+        )
+    # A file's labels are text, and a frame's may be numbers.
+    rows = pd.Index(units.convert_dtypes().astype(str)).get_indexer(
+        long[unit].convert_dtypes().astype(str)
+    )
+    if not (known := rows >= 0).any():
+        raise InputError(
+            f"No {unit!r} in `pairs` is in the data: one has {listed(long[unit].unique(), 3)}, the "
+            f"other {listed(units, 3)}."
+        )
+    columns, names = codes(long[keys[1]][known])
+    require_dense_room(len(units), len(names))
+    values = np.zeros((len(units), len(names)))
+    values[rows[known], columns] = 1
+    notes = [
+        f"{counted(count, 'pair')} {what}."
+        for count, what in (
+            ((~known).sum(), "of units that are not in the data went unused"),
+            (known.sum() - values.sum(), "repeated an earlier one"),
+        )
+        if count
+    ]
+    return _with_columns(source, values, names), names, notes

@@ -1,0 +1,134 @@
+"""Admixture: each row is a blend of hidden populations (Pritchard, Stephens and Donnelly 2000)."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import digamma, gammaln, xlogy
+
+from deconfounder.core.arrays import Floats
+from deconfounder.core.fixed_point import accelerate
+from deconfounder.data.matrices import read_matrix
+from deconfounder.errors import InputError
+from deconfounder.factors.settings import Fitted, Settings
+
+_CONCENTRATION = 0.5  # of the Dirichlet prior on each row's shares
+
+
+@dataclass(frozen=True, eq=False)
+class Dirichlet:
+    concentration: Floats  # (rows, populations)
+
+    @property
+    def mean(self) -> Floats:
+        return self.concentration / self.concentration.sum(axis=1, keepdims=True)
+
+    @property
+    def mean_covariance(self) -> Floats:
+        mean = self.mean
+        damped = mean / (self.concentration.sum(axis=1, keepdims=True) + 1)
+        return np.diag(damped.mean(axis=0)) - damped.T @ mean / len(mean)
+
+    def draw(self, rng: np.random.Generator) -> Floats:
+        draws = rng.gamma(self.concentration)
+        return draws / draws.sum(axis=1, keepdims=True)
+
+
+def _alleles(values: Floats, trials: int, columns: tuple[Any, ...] | None) -> tuple[Floats, Floats]:
+    """The counts of both alleles, which are both zero where a call is missing."""
+    if (wrong := ~np.isin(values, np.arange(trials + 1)) & ~np.isnan(values)).any():
+        column = int(wrong.any(axis=0).argmax())
+        raise InputError(
+            f"Column {columns[column] if columns else column!r} holds "
+            f"{values[wrong[:, column], column][0]:g}, but admixture needs allele counts: 0, 1 or "
+            "2."
+        )
+    return np.nan_to_num(values), np.nan_to_num(trials - values)
+
+
+def _step(
+    ones: Floats, others: Floats, concentration: Floats, frequencies: Floats
+) -> tuple[Floats, Floats, float]:
+    """One variational EM step, and the bound on the log likelihood before it."""
+    log_shares = digamma(concentration) - digamma(concentration.sum(axis=1, keepdims=True))
+    shares = np.exp(log_shares)
+    chance, rest = shares @ frequencies.T, shares @ (1 - frequencies).T
+    bound = np.vdot(ones, np.log(chance)) + np.vdot(others, np.log(rest))
+    bound += np.log(frequencies * (1 - frequencies)).sum() / 2
+    bound += (gammaln(concentration) + (_CONCENTRATION - concentration) * log_shares).sum()
+    bound -= gammaln(concentration.sum(axis=1)).sum()
+    by_one, by_other = ones / chance, others / rest
+    carried = frequencies * (by_one.T @ shares) + 0.5
+    return (
+        _CONCENTRATION + shares * (by_one @ frequencies + by_other @ (1 - frequencies)),
+        carried / (carried + (1 - frequencies) * (by_other.T @ shares) + 0.5),
+        float(bound),
+    )
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class AdmixtureFit(Fitted):
+    """``count ~ Binomial(trials, frequencies @ shares)``"""
+
+    frequencies: Floats  # (columns, populations)
+    trials: int
+
+    def _values(self, data: Any) -> Floats:
+        return read_matrix(data, self.columns, len(self.frequencies))[0]
+
+    def _climb(self, data: Any, learn: bool) -> tuple[Floats, Floats, bool]:
+        ones, others = _alleles(self._values(data), self.trials, self.columns)
+        rank, cut = self.frequencies.shape[1], len(ones)
+        start = np.repeat(
+            _CONCENTRATION + (ones + others).sum(axis=1)[:, None] / rank, rank, axis=1
+        )
+
+        def unpack(state: Floats) -> tuple[Floats, Floats]:
+            return np.maximum(np.exp(np.minimum(state[:cut], 30)), _CONCENTRATION), np.clip(
+                state[cut:], 1e-9, 1 - 1e-9
+            )
+
+        def step(state: Floats) -> tuple[Floats, float]:
+            concentration, frequencies, bound = _step(ones, others, *unpack(state))
+            return np.vstack(
+                [np.log(concentration), frequencies if learn else self.frequencies]
+            ), bound
+
+        state, converged = accelerate(
+            step, np.vstack([np.log(start), self.frequencies]), 1e-7 * ones.size
+        )
+        return *unpack(step(state)[0]), converged
+
+    def infer(self, data: Any) -> Dirichlet:
+        return Dirichlet(self._climb(data, learn=False)[0])
+
+    def refit(self, data: Any) -> Self:
+        _, frequencies, converged = self._climb(data, learn=True)
+        return replace(self, frequencies=frequencies, converged=converged)
+
+    def reconstruct(self, latent: Floats) -> Floats:
+        return self.trials * latent @ self.frequencies.T
+
+    def sample(self, latent: Floats, rng: np.random.Generator) -> Floats:
+        return rng.binomial(self.trials, latent @ self.frequencies.T).astype(float)
+
+    def log_likelihood(self, data: Any, latent: Floats) -> Floats:
+        counts, chance = self._values(data), latent @ self.frequencies.T
+        ways = np.log(self.trials) * (counts == 1)
+        return ways + xlogy(counts, chance) + xlogy(self.trials - counts, 1 - chance)
+
+
+class Admixture(Settings):
+    """``rank`` populations, for allele counts 0/1/2 or 0/1. The latent shares sum to one."""
+
+    def fit(self, data: Any) -> AdmixtureFit:
+        values, columns = read_matrix(data)
+        self.require_rank(values.shape, min(*values.shape, 100))
+        trials = 2 if (values > 1).any() else 1
+        ones, others = _alleles(values, trials, columns)
+        overall = (ones.sum(axis=0) + 0.5) / ((ones + others).sum(axis=0) + 1)
+        noise = np.random.default_rng(self.seed).uniform(-0.8, 0.8, (len(overall), self.rank))
+        frequencies = overall[:, None] + noise * (overall * (1 - overall))[:, None]
+        return AdmixtureFit(
+            frequencies=frequencies, trials=trials, columns=columns, converged=False
+        ).refit(values)

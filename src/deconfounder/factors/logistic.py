@@ -1,0 +1,79 @@
+"""Logistic factor analysis, and its kin for columns of other types."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from deconfounder.core.blocks import blas_for
+from deconfounder.core.latent_traits import TraitState, first_coefficients
+from deconfounder.core.support_points import Support, fit_support, normal_grid
+from deconfounder.factors.gaussian import GaussianLatent
+from deconfounder.factors.mixed import MixedFit, PointFit, features, read_mixed
+from deconfounder.factors.settings import Settings
+
+# With few columns the posterior is far from normal, and broad enough for a grid.
+_SPACING = {1: 0.12, 2: 0.45}
+_MOST_GRID_COLUMNS = 40
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class TraitFit(MixedFit):
+    """Each row's posterior is approximated by a normal distribution."""
+
+    def _state(self, data: Any) -> TraitState:
+        x, seen = self.families.encode(self._values(data))
+        return TraitState(
+            families=self.families,
+            x=x,
+            seen=seen,
+            coefficients=self.coefficients,
+            variances=self.variances[0],
+        )
+
+    def infer(self, data: Any) -> GaussianLatent:
+        state = self._state(data)
+        state.settle_rows()
+        return GaussianLatent(state.mean, state.covariance)
+
+    def refit(self, data: Any) -> Self:
+        state = self._state(data)
+        converged = state.fit()
+        return replace(
+            self,
+            coefficients=state.coefficients,
+            variances=state.variances[None],
+            converged=converged,
+        )
+
+
+class LogisticFactorAnalysis(Settings):
+    """Standard normal factors act linearly on the logit of binary and 0/1/2 columns.
+
+    Beside them, count columns are Poisson with a log link and real columns are normal.
+    """
+
+    def fit(self, data: Any) -> PointFit | TraitFit:
+        x, seen, families, columns = read_mixed(data)
+        self.require_rank(x.shape, min(x.shape[1] - 1, len(x) - 2, 100))
+        with blas_for(x.shape[1]):
+            coefficients, variances = first_coefficients(x, seen, families, self.rank)
+            if self.rank not in _SPACING or x.shape[1] > _MOST_GRID_COLUMNS:
+                start = TraitFit(
+                    form="linear",
+                    families=families,
+                    coefficients=coefficients,
+                    variances=variances[None],
+                    columns=columns,
+                    converged=False,
+                )
+                return start.refit(data)
+            points, log_weights = normal_grid(self.rank, _SPACING[self.rank])
+            support = Support(
+                features=features("linear", points),
+                log_weights=log_weights,
+                coefficients=coefficients,
+                log_variances=np.log(variances)[None],
+            )
+            support = fit_support(x, seen, families, support, is_mixture=False)
+        return PointFit.of(support, "linear", points, families, columns)

@@ -1,0 +1,56 @@
+"""A mixture: each row belongs to one hidden group."""
+
+from typing import Any
+
+import numpy as np
+
+from deconfounder.core.arrays import Floats, settled, squared_norms
+from deconfounder.core.blocks import serial_blas
+from deconfounder.core.families import Families
+from deconfounder.core.support_points import Support
+from deconfounder.factors.mixed import PointFit, best_support, read_mixed
+from deconfounder.factors.settings import Settings
+
+_STARTS = 4
+
+
+class GaussianMixture(Settings):
+    """``rank`` groups, within which columns are independent. The latent variable is one-hot.
+
+    Real columns are normal with a variance for each group; others keep their type.
+    """
+
+    def fit(self, data: Any) -> PointFit:
+        x, seen, families, columns = read_mixed(data)
+        self.require_rank(x.shape, min(len(x) // 2, 500))
+        rng = np.random.default_rng(self.seed)
+        with serial_blas():
+            starts = [_k_means_start(x, seen, families, self.rank, rng) for _ in range(_STARTS)]
+            support = best_support(x, seen, families, starts, is_mixture=True)
+        return PointFit.of(support, "mixture", np.eye(self.rank), families, columns)
+
+
+def _k_means_start(
+    x: Floats, seen: Floats, families: Families, count: int, rng: np.random.Generator
+) -> Support:
+    overall = x.sum(axis=0) / seen.sum(axis=0)
+    rows = (x - overall) * seen
+    rows /= rows.std(axis=0)
+    # Seeds are drawn from the rows in an order of their own making.
+    ordered = rows[np.argsort(settled(squared_norms(rows)), kind="stable")]
+    centres, distance = np.zeros((count, x.shape[1])), np.ones(len(x))
+    for at in range(count):
+        centres[at] = ordered[rng.choice(len(x), p=distance / distance.sum())]
+        apart = squared_norms(ordered - centres[at]) + 1e-12
+        distance = np.minimum(distance, apart) if at else apart
+    for _ in range(10):
+        members = np.eye(count)[np.argmax(rows @ centres.T - squared_norms(centres) / 2, axis=1)]
+        centres = members.T @ rows / np.maximum(members.sum(axis=0), 1)[:, None]
+    means = (members.T @ x + overall) / (members.T @ seen + 1)
+    variances = ((x - members @ means) ** 2 * seen).sum(axis=0) / seen.sum(axis=0)
+    return Support(
+        features=np.eye(count),
+        log_weights=np.log((members.sum(axis=0) + 1) / (len(x) + count)),
+        coefficients=families.link(means),
+        log_variances=np.tile(np.log(np.maximum(variances, 0.01)) * families.is_normal, (count, 1)),
+    )

@@ -1,0 +1,57 @@
+"""Binary and count outcomes, as the weighted regression that their fit ends in."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from deconfounder.core.arrays import Floats
+from deconfounder.core.glm import Link, fit_glm
+
+Family = Literal["gaussian", "binomial", "probit", "poisson"]
+LINKS: dict[str, Link] = {"binomial": "logit", "probit": "probit", "poisson": "log"}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Working:
+    """Least squares of ``response`` with ``weights`` gives the fit, and its sandwich errors."""
+
+    response: Floats
+    weights: Floats
+    predictor: Floats
+    # The sd, on the link scale, of all that the regressors leave unexplained; and its own error.
+    latent_sd: float
+    latent_variance_se: float
+    converged: bool
+
+
+def working_regression(
+    family: Family, regressors: Floats, y: Floats, weights: Floats | None
+) -> Working:
+    spread = regressors.std(axis=0)
+    design = np.column_stack(
+        [np.ones(len(y)), (regressors - regressors.mean(axis=0)) / np.where(spread > 0, spread, 1)]
+    )
+    fit = fit_glm(design, y, LINKS[family], weights=weights, ridge=1e-9)
+    curvature = np.maximum(fit.curvature, 1e-12)
+    variance, error = {"binomial": (np.pi**2 / 3, 0.0), "probit": (1.0, 0.0)}.get(
+        family
+    ) or _log_overdispersion(y, np.exp(fit.predictor), weights)
+    return Working(
+        response=fit.predictor + fit.slope / curvature,
+        weights=curvature,
+        predictor=fit.predictor,
+        latent_sd=variance**0.5,
+        latent_variance_se=error,
+        converged=fit.converged,
+    )
+
+
+def _log_overdispersion(y: Floats, mean: Floats, weights: Floats | None) -> tuple[float, float]:
+    """``log(1 + phi)`` where the variance is ``mean + phi * mean**2``, and its standard error."""
+    excess, phi = (y - mean) ** 2 - y, 1.0
+    for _ in range(20):
+        trust = (1 if weights is None else weights) / (1 + phi * mean) ** 2
+        phi = max(float(trust @ excess / (trust @ mean**2)), 0.0)
+    error = np.linalg.norm(trust * (excess - phi * mean**2)) / (trust @ mean**2)
+    return float(np.log1p(phi)), float(error / (1 + phi))

@@ -1,0 +1,70 @@
+"""The substitute confounder as a step of a scikit-learn pipeline."""
+
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from deconfounder.analyses.check import choose_rank
+from deconfounder.core.arrays import Floats
+from deconfounder.factors import PPCA, FactorAnalysis, FactorModel
+
+
+class SubstituteConfounder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """Transforms causes into the posterior mean of a factor model's latent variable.
+
+    A regression on the causes and a linear model's output is not identified; ``many_causes``
+    gives estimates and bounds that are.
+
+    Parameters
+    ----------
+    model
+        Any factor model. By default a factor analysis whose rank, at least 1, is chosen from the
+        data; for two columns, which cannot identify one, PPCA.
+    """
+
+    def __init__(self, model: FactorModel | None = None):
+        self.model = model
+
+    def _validated(self, causes: Any, reset: bool) -> Any:
+        least = 3 if reset else 1
+        return validate_data(
+            self,
+            causes,
+            reset=reset,
+            accept_sparse="csr",
+            dtype=float,
+            ensure_all_finite="allow-nan",
+            ensure_min_samples=least,
+            ensure_min_features=1 + reset,
+        )
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        causes, model = self._validated(X, reset=True), self.model
+        self.columns_ = np.arange(causes.shape[1])
+        if model is None:
+            causes = causes.toarray() if scipy.sparse.issparse(causes) else causes
+            # A fold of a cross-validation can easily leave a rare cause constant.
+            self.columns_ = np.flatnonzero(
+                np.fmax.reduce(causes, axis=0) > np.fmin.reduce(causes, axis=0)
+            )
+            causes = causes[:, self.columns_]
+            model = (
+                PPCA(rank=1)
+                if len(self.columns_) < 3
+                else FactorAnalysis(rank=max(choose_rank(causes).rank or 0, 1))
+            )
+        self.fit_ = model.fit(causes)
+        self._n_features_out = model.rank
+        return self
+
+    def transform(self, X: Any) -> Floats:
+        check_is_fitted(self)
+        return self.fit_.infer(self._validated(X, reset=False)[:, self.columns_]).mean
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
