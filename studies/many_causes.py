@@ -24,4 +24,4 @@ def replicate(setting, seed):
 
 
 if __name__ == "__main__":
-    run(replicate, SETTINGS, lambda s: {6: 200, 20: 60, 60: 30, 200: 10}[s["n_causes"]])
+    run(replicate, SETTINGS, lambda s: {6: 100, 20: 60, 60: 30, 200: 8}[s["n_causes"]])

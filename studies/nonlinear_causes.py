@@ -64,4 +64,4 @@ def replicate(setting, seed):
 
 
 if __name__ == "__main__":
-    run(replicate, SETTINGS, 20)
+    run(replicate, SETTINGS, lambda s: 6 if s[0].get("model") in ("counts", "admixture") else 20)

@@ -107,7 +107,7 @@ def test_confounding_posterior_matches_importance_sampling_from_the_prior(rank):
     weights = (spike + slab).prod(axis=1)
     effects = slab / (spike + slab) * (rest * tau**2 + mu * 0.04) / (tau**2 + 0.04)
 
-    draws, estimate = sample_confounding(naive, loadings, variance, null, 0.8, 4000, 0)
+    draws, estimate, _ = sample_confounding(naive, loadings, variance, null, 0.8, 4000, 0)
     assert_allclose(draws.mean(axis=0), np.average(w, 0, weights), atol=0.03)
     assert_allclose((draws**2).mean(axis=0), np.average(w**2, 0, weights), atol=0.02)
     assert_allclose(estimate, np.average(effects, 0, weights), atol=0.025)

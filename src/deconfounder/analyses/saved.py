@@ -28,6 +28,7 @@ RECORDS = {
     "Curvature": "outcomes.curvature",
     "Families": "core.families",
     "Gamma": "core.poisson",
+    "GaussianFit": "factors.gaussian",
     "PointFit": "factors.mixed",
     "TraitFit": "factors.logistic",
     "PoissonFit": "factors.poisson",

@@ -51,7 +51,9 @@ class Trial:
     def _rng(self, stream: int) -> np.random.Generator:
         return np.random.default_rng([self.data.seed, 8, stream])
 
-    def _log_scores(self, posterior: Latent, n_draws: int) -> Floats:
+    def _log_scores(self, posterior: Latent) -> Floats:
+        # Few columns leave the posterior broad, and need the most draws.
+        n_draws = int(np.clip(1_200_000 // self.data.is_held.size, 40, 400))
         rng, entries = self._rng(0), self.data.values[self.data.rows]
         draws = [
             self.fit.log_likelihood(entries, posterior.draw(rng))[self.data.is_held]
@@ -62,12 +64,12 @@ class Trial:
     @cached_property
     def log_scores(self) -> Floats:
         """The log predictive density of each held-out entry."""
-        return self._log_scores(self._posterior, 50)
+        return self._log_scores(self._posterior)
 
     @cached_property
     def unaided_log_scores(self) -> Floats:
         """The same without the rest of the row, which the factors should be able to improve on."""
-        return self._log_scores(self.fit.infer(np.full(self.data.is_held.shape, np.nan)), 50)
+        return self._log_scores(self.fit.infer(np.full(self.data.is_held.shape, np.nan)))
 
     @cached_property
     def discrepancies(self) -> Floats:
@@ -141,5 +143,6 @@ class Trial:
 
 def gain(scores: Floats, rival: Floats) -> float:
     """How far one set of held-out scores beats another, in standard errors."""
-    gaps = scores - rival
+    # An entry that no draw happened to come near must not decide.
+    gaps = np.clip(scores - rival, -5, 5)
     return float(gaps.mean() * np.sqrt(len(gaps)) / (gaps.std() + 1e-300))

@@ -72,7 +72,8 @@ def _allocate(
         at, stop = starts[i], starts[i + 1]
         # Four counts at a time keep the processor busy while their rates are summed and divided.
         while at + 4 <= stop:
-            a, b, c, d = others[at], others[at + 1], others[at + 2], others[at + 3]
+            a, b = np.uint32(others[at]), np.uint32(others[at + 1])
+            c, d = np.uint32(others[at + 2]), np.uint32(others[at + 3])
             by_a = by_b = by_c = by_d = np.float32(0)
             for f in range(width):
                 by_a += own[i, f] * other[a, f]
@@ -90,7 +91,7 @@ def _allocate(
                 )
             at += 4
         for rest in range(at, stop):
-            a, by_a = others[rest], np.float32(0)
+            a, by_a = np.uint32(others[rest]), np.float32(0)
             for f in range(width):
                 by_a += own[i, f] * other[a, f]
             by_a = counts[rest] / by_a

@@ -10,6 +10,7 @@ moves. A particle holds ``w``, then mu, log tau and pi.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,12 @@ from deconfounder.core.blocks import map_blocks, spans
 from deconfounder.core.compiled import cholesky, dot, kernel, solve_lower, solve_upper
 
 _KEPT_SHARE = 0.7  # of the particles' effective number, at each stage
+
+
+class Posterior(NamedTuple):
+    w: Floats  # (draws, rank)
+    effects: Floats  # their posterior mean
+    clarity: float  # the share of the squared bias that its mean, not its spread, makes up
 
 
 @kernel
@@ -233,14 +240,14 @@ def sample_confounding(
     n_draws: int,
     seed: int,
     known: tuple[Floats, Floats] | None = None,
-) -> tuple[Floats, Floats]:
-    """Draws of ``w``, and the posterior mean of the effects.
+) -> Posterior:
+    """Sample the posterior of ``w``.
 
     The causes must be on a common scale, with a common orientation. ``known`` is further evidence
     on w, as ``known[0] ~ N(known[1] @ w, I)``.
     """
     if not loadings.size or not limit:
-        return np.zeros((n_draws, loadings.shape[1])), np.where(null, 0.0, naive)
+        return Posterior(np.zeros((n_draws, loadings.shape[1])), naive, 0.0)
     # In this form the problem is the same whatever the order, units and rotation it came in.
     order = np.argsort(-np.abs(naive), kind="stable")
     unit = (np.sqrt(np.mean(naive**2)) + np.sqrt(variance).mean()) * signs(naive[order[0]])
@@ -266,4 +273,8 @@ def sample_confounding(
     variance = np.exp(settled(np.log(rows[2])))
     draws, totals = _anneal(population, variance, n_draws), np.zeros(len(variance))
     _add_mean_effects(draws, population.naive, population.design, variance, population.null, totals)
-    return draws[:, :-3] @ rotation.T, (totals * unit / n_draws)[np.argsort(order)]
+    w = draws[:, :-3] @ rotation.T
+    bias = w @ loadings.T
+    clarity = squared_norms(bias.mean(axis=0)) / max(squared_norms(bias).mean(), 1e-300)
+    mean = totals[: len(naive)] / n_draws
+    return Posterior(w, (mean * unit)[np.argsort(order)], float(clarity))

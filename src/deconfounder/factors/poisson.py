@@ -36,16 +36,18 @@ class Activity:
         rank = mean.shape[1]
         rate = (1 + rank * SHAPE) / (1 / self.typical + mean @ np.ones(rank, mean.dtype))
         if learn:
-            self.typical = float(np.median(rate[:: 1 + len(rate) // 2000]))
+            self.typical = float(rate.mean())
         return rate[:, None]
 
     def for_new_rows(self) -> Self:
         return replace(self)
 
 
-def _change(new: Floats, old: Floats) -> float:
-    """How far the rows' factors moved in a pass, as a share of their size."""
-    return float(np.abs(new - old).sum() / new.sum())
+def _change(rows: Side, before: Floats) -> float:
+    """How far the first rows' factors moved in a pass, in their posterior standard deviations."""
+    count, posterior = len(before), rows.posterior
+    spread = np.sqrt(posterior.shape[:count]) / posterior.rate[:count]
+    return float(np.abs(rows.mean[:count] - before).sum() / spread.sum())
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -75,7 +77,7 @@ class PoissonFit(Fitted):
         for _ in range(MOST_PASSES):
             before = rows.mean.copy()
             rows.update(counts, columns, SHAPE, prior.rates(rows.mean, learn=False))
-            if _change(rows.mean, before) < self.tolerance / 10:
+            if _change(rows, before) < self.tolerance / 10:
                 break
         return Gamma(
             shape=rows.posterior.shape.astype(float), rate=rows.posterior.rate.astype(float)
@@ -91,10 +93,10 @@ class PoissonFit(Fitted):
         changes: list[float] = []
         with serial_blas():
             while len(changes) < MOST_PASSES:
-                before = rows.mean[:5000].copy()
+                before = rows.mean[:2000].copy()
                 rows.update(counts, columns, SHAPE, prior.rates(rows.mean, learn=True))
                 columns.update(by_column, rows, SHAPE, popularity.rates(columns.mean, learn=True))
-                changes.append(_change(rows.mean[:5000], before))
+                changes.append(_change(rows, before))
                 announce(f"Factorising counts: pass {len(changes)}")
                 # The first passes can be slow too, while the factors are still alike.
                 if len(changes) > 10 and changes[-1] < min(self.tolerance, changes[-2] + 1e-6):
@@ -125,7 +127,9 @@ class PoissonFit(Fitted):
 class PoissonFactorization(Settings):
     """Hierarchical Poisson factorisation. Sparse data cost only their non-zeros."""
 
-    tolerance: float = 2e-3  # stop when a pass moves the factors by less than this share
+    # Stop when a pass moves the factors by less than this share of their posterior sd. Going on
+    # fits sparse counts more closely, and predicts them worse.
+    tolerance: float = 0.04
 
     def _prior(self, rng: np.random.Generator) -> RowPrior:
         return Activity()

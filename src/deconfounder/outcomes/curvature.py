@@ -12,6 +12,9 @@ from scipy.special import chdtri
 from deconfounder.core.arrays import Floats, Ints, matrix_power, squared_norms, summing_matrix
 from deconfounder.core.regression import leading_components
 
+# A variational posterior bends the remainder, and no bootstrap sees that. In simulations it put w
+# out by about this share of its length.
+_APPROXIMATION_ERROR = 0.25
 _MOST_PAIRED = 20  # causes whose interactions are all tried
 
 
@@ -60,7 +63,11 @@ def polynomial_terms(causes: Floats) -> Floats:
 
 
 def fit_curvature(
-    remainders: list[Floats], residuals: Floats, rivals: Floats, clusters: Ints | None
+    remainders: list[Floats],
+    residuals: Floats,
+    rivals: Floats,
+    clusters: Ints | None,
+    is_exact: bool,
 ) -> Curvature:
     """From the remainder and its bootstrap replicates, whose spread is the factor model's error.
 
@@ -72,7 +79,10 @@ def fit_curvature(
     rest = residuals - remainder @ w
     scores = _scores(remainder, rest, clusters)
     shifts = np.array([remainder.T @ (replicate @ w) for replicate in replicates]) - information @ w
-    whiten = matrix_power(scores.T @ scores + shifts.T @ shifts / len(shifts), -0.5)
+    variance = scores.T @ scores + shifts.T @ shifts / len(shifts)
+    if not is_exact:
+        variance += _APPROXIMATION_ERROR**2 * min(w @ w, 1) * information @ information
+    whiten = matrix_power(variance, -0.5)
 
     rivals = rivals[:, squared_norms(rivals.T) > 1e-8 * len(rivals)]
     own, rank, _ = _evidence(remainder, residuals, clusters)

@@ -17,7 +17,7 @@ from deconfounder.analyses.many_causes.regions import Regions
 from deconfounder.analyses.shared.bounds import contrast_weights, positions
 from deconfounder.core.arrays import Bools, Floats, Ints, squared_norms
 from deconfounder.core.evidence import Evidence
-from deconfounder.core.sparse_effects import sample_confounding
+from deconfounder.core.sparse_effects import Posterior, sample_confounding
 from deconfounder.data.arguments import number
 from deconfounder.errors import InputError
 from deconfounder.outcomes.curvature import Curvature
@@ -60,7 +60,7 @@ class CausesFit:
     nulls: Ints = field(default_factory=lambda: np.zeros(0, dtype=int))
     level: float = 0.95
     confounding: Floats | None = None  # (draws, rank): the posterior of w
-    estimate: Floats | None = None  # the posterior mean of the effects
+    estimate: Floats | None = None
 
     def assuming(
         self,
@@ -79,8 +79,11 @@ class CausesFit:
             else positions(null_causes, list(self.index), "cause"),
             level=self.level if level is None else number("level", level, 0, 1, "()"),
         )
-        confounding, estimate = fit._sample_confounding()
-        fit = replace(fit, confounding=confounding, estimate=estimate / fit.own_scale)
+        posterior, naive = fit._sample_confounding(), self.evidence.naive
+        # Where the data say little, the mean follows the prior, which expects strong confounding.
+        # So the estimate leaves the naive one only as far as the bias stands out from its error.
+        estimate = naive + posterior.clarity * (posterior.effects / fit.own_scale - naive)
+        fit = replace(fit, confounding=posterior.w, estimate=estimate)
         return Result(page=describe(fit), rank=fit.rank, fit=fit)
 
     def _checked_limit(self, r2_causes: float) -> float:
@@ -96,7 +99,7 @@ class CausesFit:
             )
         return limit
 
-    def _sample_confounding(self) -> tuple[Floats, Floats]:
+    def _sample_confounding(self) -> Posterior:
         announce("Averaging over the confounding")
         evidence, spread = self.evidence, self.own_scale
         naive, draws = evidence.naive * spread, evidence.loadings * spread[:, None]

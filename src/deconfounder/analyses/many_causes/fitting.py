@@ -35,6 +35,7 @@ from deconfounder.data.arguments import one_of
 from deconfounder.data.names import Name
 from deconfounder.data.study import Study
 from deconfounder.errors import InputError
+from deconfounder.factors.mixed import PointFit
 from deconfounder.factors.settings import Fitted
 from deconfounder.outcomes.curvature import Curvature, fit_curvature, polynomial_terms
 from deconfounder.outcomes.families import LINKS, Family
@@ -235,7 +236,12 @@ def _curvature(
         )
     remainders = [naive.latent_sd * naive.free_of_regressors(curve) for curve in confounding.curves]
     rivals = naive.free_of_regressors(polynomial_terms(study.values["causes"]))
-    curvature = fit_curvature(remainders, naive.regression.residuals[:, 0], rivals, study.clusters)
+    is_exact = confounding.substitute is not None and isinstance(
+        confounding.substitute.fit, PointFit
+    )
+    curvature = fit_curvature(
+        remainders, naive.regression.residuals[:, 0], rivals, study.clusters, is_exact
+    )
     if not (choices.linear_effects or curvature.is_credible):
         sentence = (
             "Squares and interactions of the causes explain the outcome's curvature as well as "

@@ -45,11 +45,7 @@ def describe(fit: CausesFit) -> Page:
     caption = (
         f"`estimate` and its {percent(fit.level)} interval (`low`, `high`) assume {premise}. "
         "`bound_low` and `bound_high` are the worst case, and do not."
-        + (
-            " `unshrunk` is the estimate before weak effects are pulled towards zero."
-            if fit.evidence.rank
-            else ""
-        )
+        + (" `unshrunk` is the naive estimate less its expected bias." if fit.evidence.rank else "")
     )
     meaning = (
         "The least share of the outcome's residual variance that shared confounders must explain "
