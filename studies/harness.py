@@ -35,7 +35,7 @@ def _summarise(scores):
         if name.endswith("%"):
             row[name] = f"{100 * values.mean():.1f} ± {100 * values.sem():.1f}"
         else:
-            row[name] = f"{np.sqrt(values.mean()) if name.endswith('RMSE') else values.mean():.3f}"
+            row[name] = f"{np.sqrt(values.mean()) if name.endswith('RMSE') else values.mean():.3g}"
     return row
 
 

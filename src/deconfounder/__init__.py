@@ -8,8 +8,10 @@ from deconfounder.errors import ConvergenceError, InputError
 if TYPE_CHECKING:
     from deconfounder import factors, simulate
     from deconfounder.analyses.check import check, choose_rank
+    from deconfounder.analyses.control_outcomes import control_outcomes
     from deconfounder.analyses.many_causes import many_causes
     from deconfounder.analyses.many_outcomes import many_outcomes
+    from deconfounder.analyses.panel import panel
     from deconfounder.analyses.saved import load
     from deconfounder.analyses.sensitivity import sensitivity, sensitivity_from_estimates
     from deconfounder.results import Result
@@ -22,10 +24,12 @@ __all__ = [
     "SubstituteConfounder",
     "check",
     "choose_rank",
+    "control_outcomes",
     "factors",
     "load",
     "many_causes",
     "many_outcomes",
+    "panel",
     "sensitivity",
     "sensitivity_from_estimates",
     "simulate",
@@ -37,6 +41,8 @@ _HOMES = {
     "SubstituteConfounder": "transformer",
     "check": "analyses.check",
     "choose_rank": "analyses.check",
+    "control_outcomes": "analyses.control_outcomes",
+    "panel": "analyses.panel",
     "load": "analyses.saved",
     "many_causes": "analyses.many_causes",
     "many_outcomes": "analyses.many_outcomes",

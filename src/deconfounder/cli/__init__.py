@@ -10,7 +10,14 @@ import deconfounder as dc
 from deconfounder.cli.commands import as_command, show
 from deconfounder.cli.demo import demo
 
-ANALYSES = ("many_outcomes", "many_causes", "sensitivity", "sensitivity_from_estimates")
+ANALYSES = (
+    "many_outcomes",
+    "many_causes",
+    "sensitivity",
+    "sensitivity_from_estimates",
+    "control_outcomes",
+    "panel",
+)
 
 
 def build_app() -> App:

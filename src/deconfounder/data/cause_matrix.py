@@ -1,4 +1,4 @@
-"""Causes that do not come as columns: a matrix, or a long table of (unit, cause) pairs."""
+"""Variables that do not come as columns: a matrix, or a long table of (unit, cause) pairs."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -27,7 +27,7 @@ def _with_columns(source: Source, values: Floats, names: Sequence[Name]) -> Sour
         table = source.reader([at for at in positions if at < own], labels)
         if len(table) != len(values):
             raise InputError(
-                f"The causes have {counted(len(values), 'row')}, and the data {len(table):,}."
+                f"The matrix has {counted(len(values), 'row')}, and the data {len(table):,}."
             )
         added = pd.DataFrame(values[:, [at - own for at in positions if at >= own]], table.index)
         order = np.argsort(np.argsort(np.array(positions) >= own, kind="stable"))
@@ -43,7 +43,9 @@ def with_matrix(
     values = read_matrix(causes)[0]
     names = as_names(cause_names) or list(range(values.shape[1]))
     if len(names) != values.shape[1]:
-        raise InputError(f"`cause_names` has {len(names):,} names for {values.shape[1]:,} columns.")
+        raise InputError(
+            f"There are {len(names):,} names for a matrix of {values.shape[1]:,} columns."
+        )
     return _with_columns(open_table(data, hints), values, names), names
 
 

@@ -17,10 +17,21 @@ from deconfounder.errors import InputError
 
 # A categorical covariate with more levels than this is absorbed, not expanded.
 MOST_INDICATORS = 50
+MOST_EXPANDED = 500
 
 _SYNTAX = re.compile(r"[+(`:]| \* |\*\*|\^")
 _WORD = re.compile(r"`([^`]+)`|([^\W\d]\w*)")
 _AS_CATEGORY = re.compile(r"C\((`[^`]+`|[\w.]+)\)")
+
+
+def indicators(groupings: Sequence[Ints]) -> list[Bools]:
+    """For fits that cannot absorb."""
+    if (count := sum(len(np.unique(groups)) for groups in groupings)) > MOST_EXPANDED:
+        raise InputError(
+            f"This analysis cannot absorb covariates, and {count:,} levels are over its limit of "
+            f"{MOST_EXPANDED}."
+        )
+    return [groups[:, None] == np.unique(groups)[1:] for groups in groupings]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -32,6 +43,10 @@ class Covariates:
     column_names: list[str]
     # Indicators overlap by construction, so losing some of them is no news.
     is_indicator: Bools
+
+    def expanded(self, kept: Ints) -> Floats:
+        """These dense columns, and indicators in place of the groupings."""
+        return np.hstack([self.dense[:, kept], *indicators(self.groupings)])
 
     def take(self, rows: Ints | Bools) -> tuple[Floats, list[Ints]]:
         return self.dense[rows], [grouping[rows] for grouping in self.groupings]

@@ -8,7 +8,7 @@ import numpy as np
 from deconfounder.analyses.many_causes.binary import binary_confounder_estimates
 from deconfounder.analyses.many_causes.confounding import Confounding, diagnostics_page
 from deconfounder.analyses.many_causes.fit import CausesFit
-from deconfounder.analyses.many_causes.model import model_causes, resolve_model
+from deconfounder.analyses.many_causes.model import model_causes
 from deconfounder.analyses.many_causes.noise import noise_limit
 from deconfounder.analyses.many_causes.outcome import (
     OutcomeRegression,
@@ -26,6 +26,7 @@ from deconfounder.analyses.shared.least_squares import (
     labels,
     residual_sample,
 )
+from deconfounder.analyses.shared.models import resolve_model
 from deconfounder.core.arrays import Floats, squared_norms, summing_matrix
 from deconfounder.core.blocks import blas_for
 from deconfounder.core.evidence import Evidence

@@ -16,6 +16,7 @@ from deconfounder.analyses.shared.factor_parts import (
     dependence_sentence,
     predictive_chart,
 )
+from deconfounder.analyses.shared.models import is_linear
 from deconfounder.checks import comparison
 from deconfounder.checks.predictive import HeldOut, Trial, gain
 from deconfounder.checks.structure import LinearStructure, RankChoice
@@ -23,10 +24,9 @@ from deconfounder.core.arrays import Floats
 from deconfounder.core.factor_fit import largest_rank
 from deconfounder.core.factor_rows import Sample
 from deconfounder.core.families import Families
-from deconfounder.data.arguments import one_of, rank_or_auto, whole_number
+from deconfounder.data.arguments import rank_or_auto, whole_number
 from deconfounder.data.study import Study
 from deconfounder.errors import InputError
-from deconfounder.factors.gaussian import LinearModel
 from deconfounder.present.parts import Page
 from deconfounder.wording import counted
 
@@ -39,26 +39,6 @@ _ANY_COLUMNS = (
     factors.GaussianMixture,
     factors.QuadraticFactorModel,
 )
-
-
-def resolve_model(model: Any, rank: Any) -> tuple[Any, Any]:
-    """The family (None for auto) or model, and the rank."""
-    if isinstance(model, str):
-        one_of("model", model, ["auto", *factors.BY_NAME])
-        return factors.BY_NAME.get(model), rank
-    if isinstance(model, type):
-        return model, rank
-    if not isinstance(model, factors.FactorModel):
-        raise InputError(
-            f"`model` must be a name or an unfitted factor model, not a {type(model).__name__}."
-        )
-    if rank not in ("auto", model.rank):
-        raise InputError(f"`rank` is {rank}, but the model has rank {model.rank}. Give it once.")
-    return (type(model) if isinstance(model, LinearModel) else model), model.rank
-
-
-def is_linear(model: Any) -> bool:
-    return model is None or (isinstance(model, type) and issubclass(model, LinearModel))
 
 
 def linear_choice(

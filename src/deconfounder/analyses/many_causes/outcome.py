@@ -9,13 +9,12 @@ from deconfounder.analyses.shared.least_squares import checked_regression, indep
 from deconfounder.core.arrays import Floats, Ints, squared_norms, summing_matrix
 from deconfounder.core.projection import Projection
 from deconfounder.core.regression import Regression
+from deconfounder.data.covariates import indicators
 from deconfounder.data.names import Name
 from deconfounder.data.study import Study
 from deconfounder.errors import InputError
 from deconfounder.outcomes.families import Family, working_regression
 from deconfounder.wording import listed
-
-_MOST_EXPANDED_LEVELS = 500
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -70,13 +69,9 @@ def regress_outcome(
             predictor=y[:, 0],
         )
 
-    if (levels := sum(groups.max() for groups in projection.groupings)) > _MOST_EXPANDED_LEVELS:
-        raise InputError(
-            f"The {family} family cannot absorb covariates, and {levels:,} levels are over its "
-            f"limit of {_MOST_EXPANDED_LEVELS}."
-        )
-    indicators = [groups[:, None] == np.unique(groups)[1:] for groups in projection.groupings]
-    design = np.hstack([regressors, projection.dense[:, projection.kept], *indicators])
+    design = np.hstack(
+        [regressors, projection.dense[:, projection.kept], *indicators(projection.groupings)]
+    )
     working = working_regression(family, design, y[:, 0], projection.weights)
     projection = Projection(projection.dense, projection.groupings, working.weights)
     residuals = projection.residuals(regressors)

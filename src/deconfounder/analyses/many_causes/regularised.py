@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from deconfounder.analyses.many_causes.model import is_linear, linear_choice, named_trial
+from deconfounder.analyses.many_causes.model import linear_choice, named_trial
 from deconfounder.analyses.shared.bounds import COLUMNS
+from deconfounder.analyses.shared.models import is_linear
 from deconfounder.core.arrays import Floats
 from deconfounder.core.factor_rows import Sample, infer_latent
 from deconfounder.data.study import Study

@@ -12,6 +12,7 @@ from deconfounder.core.geometry import LeastConfounding
 from deconfounder.data.arguments import number
 from deconfounder.data.names import Name, as_names, expand, unknown_name
 from deconfounder.errors import InputError
+from deconfounder.present.cells import cell
 from deconfounder.present.parts import Chart
 from deconfounder.wording import p_value
 
@@ -107,6 +108,16 @@ def strength_chart(
             "x_short": "further " * on_top + f"R² of the {of_what}",
         },
         marks=marks,
+    )
+
+
+def effect_sentence(estimate: float, low: float, high: float, opening: str) -> str:
+    if not np.isfinite(high - low):
+        return f"{opening}, the data do not limit the effect."
+    finding = "so no effect is evident" if low <= 0 <= high else "which excludes zero"
+    return (
+        f"{opening}, the effect is {cell(float(estimate))}, with the interval {cell(float(low))} "
+        f"to {cell(float(high))}, {finding}."
     )
 
 

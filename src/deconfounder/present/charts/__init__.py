@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import matplotlib
 
-from deconfounder.present.charts import diagnostics, effects, strength
+from deconfounder.present.charts import diagnostics, effects, panels, strength
 from deconfounder.present.charts.style import STYLE, Picture, label
 from deconfounder.present.parts import Chart
 
@@ -13,6 +13,10 @@ KINDS: dict[str, Callable[[Picture, Chart], None]] = {
     "by_rank": effects.by_rank,
     "strength": strength.curves,
     "contour": strength.contour,
+    "paths": panels.paths,
+    "placebos": panels.placebos,
+    "event_study": panels.event_study,
+    "bars": panels.bars,
     "heatmap": diagnostics.heatmap,
     "scores": diagnostics.scores,
     "predictive": diagnostics.predictive,

@@ -43,7 +43,14 @@ def forest(figure: Figure, chart: Chart) -> None:
             for beyond, edge, marker in ((low < left, left, "<"), (high > right, right, ">")):
                 axes.plot([edge] * beyond.sum(), rows[beyond], marker, color=BLUE, clip_on=False)
         if "low" in frame:
-            axes.hlines(rows, frame["low"], frame["high"], BLUE, lw=2, label="interval")
+            axes.hlines(
+                rows,
+                frame["low"].clip(left),
+                frame["high"].clip(None, right),
+                BLUE,
+                lw=2,
+                label="interval",
+            )
         axes.plot(frame["estimate"], rows, "o", color=BLUE, ms=5, label="estimate")
         axes.plot(frame["naive"], rows, "D", color=RED, mfc="none", ms=7, label="naive")
         axes.axvline(0, color="black", linewidth=0.7)

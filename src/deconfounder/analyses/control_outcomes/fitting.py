@@ -1,0 +1,252 @@
+"""From the rows to the effect on the treated, the average effect, and the evidence for them."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from deconfounder.analyses.control_outcomes.effects import (
+    WEAK,
+    GroupEffect,
+    corrected_effect,
+    margin,
+    published_effect,
+)
+from deconfounder.analyses.control_outcomes.measures import Measures, measure_confounder
+from deconfounder.analyses.shared.benchmarks import prevalence_of
+from deconfounder.analyses.shared.bounds import effect_sentence, forest_chart
+from deconfounder.analyses.shared.least_squares import choose_errors, labels, regress_outcomes
+from deconfounder.analyses.shared.models import resolve_model
+from deconfounder.core.arrays import Floats
+from deconfounder.core.blocks import blas_for
+from deconfounder.core.families import Families
+from deconfounder.data.study import Study
+from deconfounder.errors import InputError
+from deconfounder.outcomes.split_controls import Rows
+from deconfounder.present.parts import Chart, Page, Table
+from deconfounder.results import Result
+from deconfounder.wording import counted, percent
+
+
+def _rows(study: Study) -> Rows:
+    if prevalence_of(study) is None:
+        raise InputError(
+            f"Treatment {study.names['treatment'][0]!r} must have two values. For a dose, use "
+            "`many_outcomes` with the controls as nulls."
+        )
+    treatment = study.values["treatment"][:, 0]
+    covariates = study.covariates.expanded(study.projection.kept)
+    return Rows(
+        y=study.values["outcome"][:, 0],
+        target=treatment == treatment.max(),
+        covariates=(covariates - covariates.mean(axis=0)) / covariates.std(axis=0),
+        weights=study.projection.root_weights**2,
+    )
+
+
+def analyse(
+    study: Study, model: Any, rank: Any, published: bool, adjustment: str, level: float, seed: int
+) -> Result:
+    rows, index = _rows(study), labels(study.names["treatment"], "treatment")
+    slopes = regress_outcomes(study, "outcome").slopes
+    errors = choose_errors(study, slopes, "auto", index)
+    with blas_for(len(study.names["controls"])):
+        measures = measure_confounder(study, *resolve_model(model, rank), published, seed)
+    is_real = Families.of(study.values["outcome"]).is_normal[0]
+    weighting = adjustment == "weighting" or (
+        adjustment == "auto" and not is_real and not published
+    )
+
+    def effect_on(group: Rows) -> GroupEffect | None:
+        others = np.column_stack([np.ones(study.n_rows), group.covariates])[~group.target]
+        # The other group must have rows to spare, and every level that the target has.
+        if (
+            len(others) < 2 * (others.shape[1] + measures.rank) + 5
+            or np.linalg.matrix_rank(others) < others.shape[1]
+        ):
+            return None
+        if published:
+            return published_effect(group, measures.scores[0], weighting, study.clusters, level)
+        effect = corrected_effect(group, measures.scores, weighting, study.clusters, level)
+        return replace(effect, low=-np.inf, high=np.inf) if measures.is_incomplete else effect
+
+    if (treated := effect_on(rows)) is None:
+        raise InputError(
+            f"The {counted(np.sum(~rows.target), 'untreated row')} are too few for "
+            f"{counted(measures.rank, 'factor')} and "
+            f"{counted(rows.covariates.shape[1], 'covariate column')}, or a covariate varies only "
+            "among the treated."
+        )
+    step = np.ptp(study.values["treatment"])
+    ranges = {"on the treated": (treated.estimate, treated.low, treated.high)}
+    if untreated := effect_on(replace(rows, target=~rows.target)):
+        ranges["on the untreated"] = (-untreated.estimate, -untreated.high, -untreated.low)
+        ranges["average"] = _average(rows, treated, untreated, study, level)
+    averages = (
+        pd.DataFrame.from_dict(ranges, "index", columns=["estimate", "low", "high"]).rename_axis(
+            "effect"
+        )
+        / step
+    )
+    effects = pd.DataFrame(
+        {"naive": slopes.estimate, "naive_se": errors.naive_se} | dict(averages.iloc[0]), index
+    )
+    caption = (
+        f"The effect on the treated, as a difference in means, with its {percent(level)} interval."
+    )
+    verdict = [effect_sentence(*averages.iloc[0], "On the treated")]
+    if untreated:
+        verdict.append(effect_sentence(*averages.loc["average"], "Over everyone"))
+    page = Page(
+        title=(
+            f"Effect of {study.contrast} on {study.names['outcome'][0]}, from "
+            f"{counted(len(study.names['controls']), 'control outcome')}"
+        ),
+        about=(
+            *study.describe(),
+            f"{rows.target.sum():,} are treated. Intervals allow for unequal variances"
+            + " and clusters" * (study.clusters is not None)
+            + ".",
+        ),
+        verdict=tuple(verdict),
+        assumptions=_assumptions(measures, treated, published, weighting),
+        checks=()
+        if untreated
+        else (
+            "The treated rows are too few, or too narrow in their covariates, to give the average "
+            "effect.",
+        ),
+        tables=(
+            Table(name="effects", title="Effect", frame=effects, caption=caption, in_summary=True),
+            Table(name="average_effects", title="Effects by group", frame=averages),
+        ),
+        charts=(forest_chart(averages.assign(naive=slopes.estimate[0]), 1.0, "Effect", caption),),
+    )
+    return Result(
+        page=page.joined(_evidence(study, rows, treated), measures.page), rank=measures.rank
+    )
+
+
+def _average(
+    rows: Rows, treated: GroupEffect, untreated: GroupEffect, study: Study, level: float
+) -> tuple[float, float, float]:
+    share = float(np.average(rows.target, weights=rows.weights))
+    estimate = share * treated.estimate - (1 - share) * untreated.estimate
+    influence = share * treated.influence - (1 - share) * untreated.influence
+    influence += (
+        rows.weights * (rows.target - share) / len(rows.y) * (treated.estimate + untreated.estimate)
+    )
+    half = margin(influence, study.clusters, level)
+    if all(
+        (each.strength or WEAK) >= WEAK and np.isfinite(each.low) for each in (treated, untreated)
+    ):
+        return estimate, estimate - half, estimate + half
+    low, high = (
+        share * treated.low - (1 - share) * untreated.high,
+        share * treated.high - (1 - share) * untreated.low,
+    )
+    return estimate, min(low, estimate - half), max(high, estimate + half)
+
+
+def _assumptions(
+    measures: Measures, effect: GroupEffect, published: bool, weighting: bool
+) -> tuple[str, ...]:
+    sentences = [
+        f"Every hidden confounder is among the {counted(measures.rank, 'factor')} of the controls. "
+        "One that affects the outcome and no control is not adjusted for.",
+        "The treatment affects no control, and given the factors the controls' noise is "
+        "independent of each other and of the outcome.",
+    ]
+    if published:
+        sentences.append(
+            "The substitute is the confounder itself. Its noise, and the outcome's part in it, "
+            "bias the estimate unless there are hundreds of controls."
+        )
+    elif effect.is_tilted:
+        sentences.append(
+            "The log odds of treatment are about linear in the factors and covariates, or else "
+            "the mean untreated outcome is."
+        )
+    else:
+        unbalanced = (
+            " No positive weights balance the groups, so the estimate extrapolates." * weighting
+        )
+        sentences.append(
+            f"The mean untreated outcome is linear in the factors and covariates.{unbalanced}"
+        )
+    if measures.is_incomplete and not published:
+        sentences.append(
+            "The controls show more factors than their halves can measure, so the effect is not "
+            "identified and the interval is infinite."
+        )
+    return tuple(sentences)
+
+
+def _evidence(study: Study, rows: Rows, effect: GroupEffect) -> Page:
+    """Balance, overlap and the instruments' strength."""
+    columns = np.hstack(
+        [study.values["controls"], study.covariates.dense[:, study.projection.kept]]
+    )
+    names = [
+        *study.names["controls"],
+        *(study.covariates.column_names[at] for at in study.projection.kept),
+    ]
+    plain: Floats = rows.weights * ~rows.target / rows.weights[~rows.target].sum()
+    before, after = (
+        (rows.target_shares - np.array([plain, effect.weights])) @ columns / columns.std(axis=0)
+    )
+    balance = pd.DataFrame({"before": before, "after": after}, labels(names, "column"))
+    worth, negative = 1 / np.sum(effect.weights**2), -np.minimum(effect.weights, 0).sum()
+    overlap = {
+        "untreated_rows": np.sum(~rows.target),
+        "effective_rows": worth,
+        "negative_weight": negative + 0.0,
+    }
+    checks = [
+        f"The groups differ on the controls by {np.sqrt(np.mean(before**2)):.2f} standard "
+        f"deviations before adjustment, and {np.sqrt(np.mean(after**2)):.2f} after (root mean "
+        "square).",
+        f"The weighted untreated rows are worth {worth:,.0f} of their {np.sum(~rows.target):,}.",
+    ]
+    if effect.strength is not None:
+        overlap["instrument_strength"] = effect.strength
+        finding = (
+            "strong"
+            if effect.strength >= WEAK
+            else "weak, so the interval is widened to hold regardless, and the estimate is "
+            "unreliable"
+        )
+        checks.append(
+            f"As instruments for each other, the halves of the controls are {finding} (F = "
+            f"{effect.strength:,.1f})."
+        )
+    caption = "Treated less untreated, in standard deviations."
+    shown = balance.iloc[np.sort(np.argsort(-np.abs(before))[:40])]
+    return Page(
+        checks=tuple(checks),
+        tables=(
+            Table(name="balance", title="Balance", frame=balance, caption=caption),
+            Table(
+                name="overlap",
+                title="Overlap and strength",
+                frame=pd.DataFrame(overlap, labels(study.names["treatment"], "treatment")),
+            ),
+            Table(
+                name="weights",
+                title="Weights",
+                frame=pd.DataFrame({"weight": effect.weights}, study.labels)[~rows.target],
+                in_report=False,
+            ),
+        ),
+        charts=(
+            Chart(
+                name="balance",
+                kind="bars",
+                title="Balance",
+                frame=shown,
+                caption=f"{caption} The 40 that differed most, at most.",
+                labels={"x": caption},
+            ),
+        ),
+    )

@@ -1,0 +1,113 @@
+"""Measures of the confounder from the controls: two independent ones, or the thesis's one."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from deconfounder import factors
+from deconfounder.analyses.shared.factor_parts import rank_page
+from deconfounder.analyses.shared.least_squares import residual_sample
+from deconfounder.analyses.shared.models import is_linear
+from deconfounder.checks.structure import LinearStructure
+from deconfounder.core.arrays import Floats, Ints, settled, squared_norms
+from deconfounder.core.factor_fit import Factors
+from deconfounder.core.factor_rows import infer_latent
+from deconfounder.core.projection import COLLINEAR
+from deconfounder.core.regression import leading_components
+from deconfounder.data.arguments import rank_or_auto
+from deconfounder.data.study import Study
+from deconfounder.errors import InputError
+from deconfounder.present.parts import Page
+from deconfounder.present.progress import announce
+from deconfounder.wording import counted
+
+_SPLITS = 40
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Measures:
+    scores: list[Floats]  # standardised: one from each half, or one from everything
+    rank: int
+    is_incomplete: bool  # the controls show more factors than can be used
+    page: Page
+
+
+def _standardised(scores: Floats, most: int) -> Floats:
+    """Shares that sum to one lose a direction here."""
+    return leading_components(scores - scores.mean(axis=0), most) * np.sqrt(len(scores))
+
+
+def _split(mode: Factors, size: int, seed: int) -> list[Ints]:
+    """Of some random splits, the one whose weaker half knows the factors best."""
+    relative = (mode.loadings / np.sqrt(mode.noise)[:, None])[:size]
+    order, rng = (
+        np.argsort(settled(squared_norms(relative)), kind="stable"),
+        np.random.default_rng([seed, 17]),
+    )
+    splits = [np.array_split(rng.permutation(order), 2) for _ in range(_SPLITS)]
+    return max(
+        splits,
+        key=lambda halves: min(np.linalg.eigvalsh(relative[h].T @ relative[h])[0] for h in halves),
+    )
+
+
+def measure_confounder(study: Study, model: Any, rank: Any, published: bool, seed: int) -> Measures:
+    controls, size = study.values["controls"], len(study.names["controls"])
+    if size < 2:
+        raise InputError("`controls` must name at least 2 columns, to be split into halves.")
+    # The thesis fits the outcome with the controls. We fit the treatment with them, so that a weak
+    # factor which the groups differ on is found. It takes no part in the scores.
+    values = np.hstack([controls, study.values["outcome" if published else "treatment"]])
+    rows, df = study.projection.residuals(values), study.n_rows - study.projection.rank
+    spread = np.sqrt(squared_norms(rows.T) / df)
+    if (explained := spread[:size] < COLLINEAR * controls.std(axis=0)).any():
+        raise InputError(
+            f"Control {study.names['controls'][int(explained.argmax())]!r} is determined by the "
+            "covariates. Leave it out."
+        )
+    rows /= spread
+    structure = LinearStructure(
+        residual_sample(study, rows, df),
+        study.clusters,
+        seed,
+        "equal" if model is factors.PPCA else "pooled",
+    )
+    spare = int(
+        model in (factors.GaussianMixture, factors.Admixture)
+        or isinstance(model, factors.GaussianMixture | factors.Admixture)
+    )
+    largest = min(structure.largest, size if published else size // 2)
+    given = rank_or_auto(
+        rank, largest + spare, f"{counted(size, 'control')} and {counted(study.n_rows, 'row')}"
+    )
+    if given is not None and given <= spare:
+        raise InputError(f"`rank` must be at least {spare + 1}, or nothing is adjusted.")
+    choice = structure.choose_by_held_out() if given is None else structure.given(given - spare)
+    # With no factor found, one is kept, and its weakness then widens the interval.
+    count = max(min(choice.rank, largest), 1)
+    mode = structure.mode(count)
+    parts = [np.arange(size + 1)] if published else _split(mode, size, seed)
+    if is_linear(model):
+        scores = [
+            infer_latent(
+                rows[:, part], Factors(loadings=mode.loadings[part], noise=mode.noise[part])
+            )[0]
+            for part in parts
+        ]
+        scores = [z / study.projection.root_weights[:, None] for z in scores]
+    else:
+        build = partial(model, seed=seed) if model in factors.BY_NAME.values() else model
+        settings = build(rank=count + spare) if isinstance(model, type) else model
+        announce(f"Fitting the {type(settings).__name__}")
+        scores = [settings.fit(values[:, part]).infer(values[:, part]).mean for part in parts]
+    scores = [_standardised(z, count) for z in scores]
+    width = min(z.shape[1] for z in scores)
+    return Measures(
+        scores=[z[:, :width] for z in scores],
+        rank=count + spare,
+        is_incomplete=is_linear(model)
+        and (choice.rank > largest or (given is None and choice.incomplete and count == largest)),
+        page=rank_page(choice),
+    )

@@ -1,0 +1,62 @@
+"""Units followed over time, some of which become treated (Wang's thesis, section 8.2)."""
+
+from typing import TYPE_CHECKING, Literal
+
+from deconfounder.analyses.shared import parameters as p
+
+if TYPE_CHECKING:
+    from deconfounder.results import Result
+
+
+@p.with_shared_parameters
+def panel(
+    data: p.Data,
+    *,
+    unit: p.Column,
+    time: p.Column,
+    outcome: p.Column,
+    treatment: p.Column,
+    covariates: p.Covariates = (),
+    method: Literal["auto", "did", "sc", "sdid", "entropy", "factor", "published"] = "auto",
+    rank: p.Rank = "auto",
+    inference: Literal["auto", "placebo", "bootstrap"] = "auto",
+    level: float = 0.95,
+    seed: int = 0,
+) -> "Result":
+    """The effect of a treatment that some units start, against a synthetic control of the others.
+
+    Parameters
+    ----------
+    unit
+        The column that names each unit.
+    time
+        The column of periods: numbers or dates.
+    treatment
+        A column that is 1 from the period in which a unit's treatment starts, and otherwise 0.
+    covariates
+        Columns that vary over time and that the treatment does not affect, or a formula.
+    method
+        auto improves on sdid as far as placebos show a gain. did is difference in differences, sc
+        synthetic control, sdid synthetic difference in differences, entropy (or published) the
+        weights of maximum entropy, and factor the generalised synthetic control.
+    rank
+        For the factor method, the number of factors, or auto to choose it by placebo error.
+    inference
+        Where intervals come from. auto suits the number of treated units.
+    """
+    from deconfounder.analyses.panel.fitting import fit_panel
+    from deconfounder.analyses.panel.page import describe
+    from deconfounder.data.arguments import level_and_seed, one_of
+    from deconfounder.data.panels import read_panel
+    from deconfounder.present.progress import showing_progress
+    from deconfounder.results import Result
+
+    level, seed = level_and_seed(level, seed)
+    one_of("method", method, ["auto", "did", "sc", "sdid", "entropy", "factor", "published"])
+    one_of("inference", inference, ["auto", "placebo", "bootstrap"])
+    with showing_progress("Reading the data"):
+        table = read_panel(data, unit, time, outcome, treatment, covariates)
+        fit = fit_panel(
+            table, "entropy" if method == "published" else method, rank, inference, seed
+        )
+        return Result(page=describe(table, fit, level), rank=fit.rank)

@@ -1,0 +1,173 @@
+"""A long table of units and periods, as arrays of units by periods."""
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from deconfounder.core.arrays import Floats, Ints
+from deconfounder.data import columns
+from deconfounder.data import covariates as covariate_terms
+from deconfounder.data.matrices import MOST_CELLS
+from deconfounder.data.names import Name, as_names, assign_roles, expand
+from deconfounder.data.tables import open_table
+from deconfounder.errors import InputError
+from deconfounder.wording import counted, listed
+
+MOST_PERIODS = 5000
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Panel:
+    units: pd.Index
+    periods: pd.Index
+    outcomes: Floats  # (units, periods), NaN in gaps
+    covariates: Floats  # (units, periods, columns)
+    covariate_names: list[str]
+    starts: Ints  # each unit's first treated period; the number of periods if it has none
+    outcome: Name
+    treatment: Name
+
+    def cell(self, unit: int, period: int) -> str:
+        return f"{listed([self.units[unit]])} in {period_text(self.periods)[period]}"
+
+
+def period_text(periods: pd.Index) -> list[str]:
+    is_dates = isinstance(periods, pd.DatetimeIndex) and (periods == periods.normalize()).all()
+    return list(periods.strftime("%Y-%m-%d")) if is_dates else [str(period) for period in periods]
+
+
+def _parsed_dates(text: pd.Series) -> list[pd.Series]:
+    """Every reading, day first or month first, that fits all the values."""
+    from pandas.tseries.api import guess_datetime_format
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)
+        formats = {
+            guess_datetime_format(value, dayfirst=first)
+            for value in text[:20]
+            for first in (False, True)
+        }
+    # No one writes the year, the day and then the month.
+    formats = {
+        form
+        for form in formats
+        if form and not (form.startswith("%Y") and 0 <= form.find("%d") < form.find("%m"))
+    }
+    readings = [
+        pd.to_datetime(text, format=form, errors="coerce", utc="%z" in form)
+        for form in sorted(formats)
+    ]
+    return [reading for reading in readings if reading.notna().all()]
+
+
+def _ordered_periods(column: pd.Series) -> tuple[Ints, pd.Index]:
+    found, levels = columns.codes(column)
+    if not isinstance(levels[0], str) or getattr(column.dtype, "ordered", False):
+        return found, pd.Index(levels, name=column.name)
+    text = pd.Series(levels)
+    if (numbers := pd.to_numeric(text, errors="coerce")).notna().all():
+        readings = [numbers]
+    elif text.str.fullmatch(r"\d{4}[- ]?[Qq][1-4]").all():
+        readings = [text.str.replace(r"\D", "", regex=True)]
+    else:
+        readings = _parsed_dates(text)
+    orders = {tuple(reading.argsort()) for reading in readings if reading.is_unique}
+    if len(orders) != 1:
+        problem = (
+            "could be read day first or month first" if orders else "cannot be put in order of time"
+        )
+        raise InputError(
+            f"The periods in {column.name!r} ({listed(levels, 3)}) {problem}. Give numbers, or "
+            "dates such as 2024-01-31."
+        )
+    order = np.array(orders.pop())
+    return np.argsort(order)[found], pd.Index(text.iloc[order], name=column.name)
+
+
+def read_panel(
+    data: Any, unit: Name, time: Name, outcome: Name, treatment: Name, covariates: object
+) -> Panel:
+    roles = {"unit": [unit], "time": [time], "outcome": [outcome], "treatment": [treatment]}
+    source = open_table(data, [unit, time, outcome, treatment, *as_names(covariates)])
+    request = covariate_terms.request(covariates, source.columns)
+    names = assign_roles(roles | {"covariate": request.names}, source.columns)
+    if several := [role for role in roles if len(names[role]) != 1]:
+        raise InputError(f"`{several[0]}` must name one column.")
+    unit, time, outcome, treatment = (names[role][0] for role in roles)
+    request.plain = [
+        name for name in expand(request.plain, source.columns) if name in names["covariate"]
+    ]
+    frame = source.read([unit, time, outcome, treatment, *names["covariate"]], [unit])
+    if (blank := frame.isna().to_numpy()).any():
+        frame = frame[~blank.all(axis=1)]
+        for name in (unit, time):
+            if count := frame[name].isna().sum():
+                raise InputError(
+                    f"Column {name!r} is empty in {counted(count, 'row')}. Fill them in or leave "
+                    "them out."
+                )
+    row, labels = columns.codes(frame[unit])
+    column, periods = _ordered_periods(frame[time])
+    shape = (len(labels), len(periods))
+    if len(periods) > MOST_PERIODS or shape[0] * shape[1] > min(MOST_CELLS, 20 * len(frame) + 1000):
+        raise InputError(
+            f"{shape[0]:,} units and {shape[1]:,} periods are too many for {len(frame):,} rows: a "
+            f"panel may have {MOST_PERIODS:,} periods, and must be at least a twentieth full. "
+            "Round the times to common periods."
+        )
+
+    def spread(values: Floats) -> Floats:
+        grid = np.full(shape + values.shape[1:], np.nan)
+        grid[row, column] = values
+        return grid
+
+    y, flags = columns.numbers(frame, [outcome, treatment]).T
+    columns.require_variation(y[:, None], [outcome])
+    encoder = covariate_terms.Encoder(frame, request)
+    gaps = {treatment: np.isnan(flags)} | encoder.missing()
+    grid = spread(flags)
+    panel = Panel(
+        units=pd.Index(labels, name=unit, tupleize_cols=False),
+        periods=periods,
+        outcomes=spread(y),
+        covariates=np.zeros((*shape, 0)),
+        covariate_names=[],
+        starts=np.where((grid == 1).any(axis=1), (grid == 1).argmax(axis=1), shape[1]),
+        outcome=outcome,
+        treatment=treatment,
+    )
+
+    def refuse(wrong: Any, problem: str) -> None:
+        if np.any(wrong):
+            at = int(np.argmax(wrong))
+            raise InputError(
+                f"{problem} for {panel.cell(row[at], column[at])} ({counted(np.sum(wrong), 'row')} "
+                "in all)."
+            )
+
+    refuse(pd.Series(row * shape[1] + column).duplicated().to_numpy(), "There is more than one row")
+    for name, missing in gaps.items():
+        refuse(missing & ~np.isnan(y), f"Column {name!r} is empty")
+    refuse(
+        (flags != 0) & (flags != 1) & ~np.isnan(flags),
+        f"Column {treatment!r} must be 0 or 1, and is not",
+    )
+    refuse(
+        (flags == 0) & (column > panel.starts[row]),
+        "Treatment must stay on once it starts, but is off again",
+    )
+    if not request.names:
+        return panel
+    present = np.flatnonzero(~np.isnan(y))
+    encoded = encoder.encode(present)
+    if encoded.groupings:
+        raise InputError(
+            "A panel's covariates may have at most 50 levels; unit and period effects are always "
+            "included."
+        )
+    values = np.full((len(frame), encoded.dense.shape[1]), np.nan)
+    values[present] = encoded.dense
+    return replace(panel, covariates=spread(values), covariate_names=encoded.column_names)

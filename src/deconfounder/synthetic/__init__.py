@@ -1,0 +1,1 @@
+"""Estimators of what treated units in a panel would have shown untreated, on arrays."""
