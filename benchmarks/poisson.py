@@ -1,7 +1,7 @@
 """Poisson factorisation against hpfrec: a million non-zeros, rank 20, all cores.
 
-Ours stops by its own rule; hpfrec runs its default 100 passes, and fewer. Both are scored on the same held-out tenth of the
-non-zeros (given to both as zeros) by the Poisson log likelihood of those counts.
+Ours stops by its own rule; hpfrec runs its default 100 passes, and fewer. Both are scored on
+the same held-out tenth of the non-zeros, given to them as zeros, by Poisson log likelihood.
 """
 
 import os

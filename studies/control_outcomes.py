@@ -18,7 +18,9 @@ def replicate(setting, seed):
     truth = simulation.effects.iloc[0]
     result = dc.control_outcomes(simulation.data, **simulation.roles)
     ours = result.effects.iloc[0]
-    theirs = dc.control_outcomes(simulation.data, **simulation.roles, method="published", rank=result.rank).effects.iloc[0]
+    theirs = dc.control_outcomes(
+        simulation.data, **simulation.roles, method="published", rank=result.rank
+    ).effects.iloc[0]
     return {
         "naive bias": ours["naive"] - truth,
         "bias": ours["estimate"] - truth,
@@ -31,4 +33,4 @@ def replicate(setting, seed):
 
 
 if __name__ == "__main__":
-    run(replicate, SETTINGS, lambda s: {100: 150, 500: 100}.get(s.get("n_controls"), 300))
+    run(replicate, SETTINGS, lambda s: {100: 100, 500: 50}.get(s.get("n_controls"), 250))

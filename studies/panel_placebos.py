@@ -12,7 +12,14 @@ import deconfounder as dc
 SETTINGS = {
     "CPS log wage, 10 treated": ("cps/CPS.csv", "state", "year", "log_wage", 10, 10),
     "Penn log GDP, 10 treated": ("penn/PENN.csv", "country", "year", "log_gdp", 10, 10),
-    "Proposition 99 donors, 1 treated": ("prop99/california_prop99.csv", "State", "Year", "PacksPerCapita", 1, 12),
+    "Proposition 99 donors, 1 treated": (
+        "prop99/california_prop99.csv",
+        "State",
+        "Year",
+        "PacksPerCapita",
+        1,
+        12,
+    ),
 }
 
 
@@ -23,14 +30,22 @@ def replicate(setting, seed):
     table = data.pivot(index=unit, columns=time, values=outcome)
     early = table.iloc[:, :5].mean(axis=1)
     chance = 1 / (1 + np.exp(-(early - early.mean()) / early.std()))
-    chosen = np.random.default_rng(seed).choice(table.index, n_treated, replace=False, p=chance / chance.sum())
+    chosen = np.random.default_rng(seed).choice(
+        table.index, n_treated, replace=False, p=chance / chance.sum()
+    )
     data = data.assign(placebo=data[unit].isin(chosen) & (data[time] >= table.columns[-after]))
     scores = {}
     for method in ("sdid", "auto"):
-        row = dc.panel(data, unit=unit, time=time, outcome=outcome, treatment="placebo", method=method).effects.iloc[0]
-        scores |= {"DID RMSE": row["naive"] ** 2, f"{method} RMSE": row["estimate"] ** 2, f"{method} %": row["low"] <= 0 <= row["high"]}
+        row = dc.panel(
+            data, unit=unit, time=time, outcome=outcome, treatment="placebo", method=method
+        ).effects.iloc[0]
+        scores |= {
+            "DID RMSE": row["naive"] ** 2,
+            f"{method} RMSE": row["estimate"] ** 2,
+            f"{method} %": row["low"] <= 0 <= row["high"],
+        }
     return scores
 
 
 if __name__ == "__main__":
-    run(replicate, SETTINGS, 100)
+    run(replicate, SETTINGS, 80)

@@ -47,7 +47,7 @@ def tilted_weights(
     ridge: float = 0.0,
     start: Floats | None = None,
 ) -> tuple[Floats, Floats] | None:
-    """Weights ``base * exp(instruments @ slopes)`` under which ``gaps`` average ``-ridge * slopes``.
+    """Weights ``base * exp(instruments @ slopes)`` that bring ``gaps`` to ``-ridge * slopes``.
 
     With the gaps as their own instruments, these are the weights of maximum entropy. Returns the
     weights, which sum to one, and the slopes; or None if there are no such weights.

@@ -50,6 +50,7 @@ def _parsed_dates(text: pd.Series) -> list[pd.Series]:
             for value in text[:20]
             for first in (False, True)
         }
+    formats |= {"%b %Y", "%B %Y", "%b-%Y"}
     # No one writes the year, the day and then the month.
     formats = {
         form

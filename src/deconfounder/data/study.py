@@ -3,6 +3,7 @@
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -88,7 +89,7 @@ def read_study(
     cluster: Any = None,
     treated: object = None,
     may_be_missing: Collection[str] = (),
-    optional: Collection[str] = (),
+    may_be_constant: Collection[str] = (),
 ) -> Study:
     """Read the columns of each role. Roles with singular names take one column.
 
@@ -104,7 +105,7 @@ def read_study(
     request.plain = [n for n in expand(request.plain, source.columns) if n in covariate_names]
     assign_roles({"weights or cluster": extras}, source.columns)
     for role, chosen in names.items():
-        if (not chosen and role not in optional) or (len(chosen) > 1 and not role.endswith("s")):
+        if not chosen or (len(chosen) > 1 and not role.endswith("s")):
             amount = "at least one column" if role.endswith("s") else "one column"
             raise InputError(f"`{role}` must name {amount}, not {len(chosen)}.")
     used = [name for chosen in names.values() for name in chosen] + covariate_names
@@ -135,6 +136,12 @@ def read_study(
     rows, notes = _complete_rows(gaps, len(frame))
     if len(rows) < len(frame):
         values = {role: block[rows] for role, block in values.items()}
+    for role in may_be_constant:
+        if 0 < (varies := np.ptp(values[role], axis=0) > 0).sum() < len(varies):
+            notes.append(
+                f"Dropped as constant: {named(np.array(names[role], dtype=object)[~varies])}."
+            )
+            names[role], values[role] = list(compress(names[role], varies)), values[role][:, varies]
     for role, block in values.items():
         columns.require_variation(block, names[role])
     return Study(

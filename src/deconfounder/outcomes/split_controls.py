@@ -51,7 +51,9 @@ def fit_bridge(rows: Rows, instrument: Floats, balanced: Floats, tilt: bool) -> 
 class Instruments:
     """The homoskedastic reduced form, which says how strong the instruments are."""
 
-    def __init__(self, rows: Rows, instrument: Floats, balanced: Floats):
+    def __init__(self, rows: Rows, instrument: Floats, balanced: Floats, fitted: int = 0):
+        """Each of the ``fitted`` weights behind the measures correlates them a little by chance."""
+        self.fitted = fitted
         others, shares, rank = ~rows.target, rows.target_shares, instrument.shape[1]
         design = np.column_stack([np.ones(len(rows.y)), rows.covariates])
         root = np.sqrt(rows.weights[others] / rows.weights[others].mean())[:, None]
@@ -66,14 +68,17 @@ class Instruments:
         self.gap_variance = shares @ shares + np.sum((shares @ design @ solver) ** 2)
         rest = matrix_power(self.noise[1:, 1:] - self.explained[1:, 1:] / others.sum(), -0.5)
         # Cragg and Donald's statistic, on the scale of a first-stage F.
-        self.strength = float(np.linalg.eigvalsh(rest @ self.explained[1:, 1:] @ rest)[0] / rank)
+        self.strength = (
+            max(float(np.linalg.eigvalsh(rest @ self.explained[1:, 1:] @ rest)[0]) - 2 * fitted, 0)
+            / rank
+        )
 
     def anderson_rubin(self, level: float, inflation: float) -> tuple[float, float]:
         """The effects that some value of the other slopes reconciles with the data.
 
         This is the subset test (Guggenberger and others 2012), valid however weak the instruments.
         """
-        excess = self.explained - chdtri(1, 1 - level) * inflation * self.noise
+        excess = self.explained - chdtri(1 + self.fitted, 1 - level) * inflation * self.noise
         scale = np.sqrt(np.diag(self.noise)) + 1e-300
         if np.linalg.eigvalsh(excess / np.outer(scale, scale))[1] <= 0:
             return -np.inf, np.inf

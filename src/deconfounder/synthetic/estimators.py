@@ -74,13 +74,29 @@ def synthetic_control(donors: Floats, early: Floats, start: int) -> tuple[Floats
 def synthetic_did(donors: Floats, early: Floats, start: int) -> tuple[Floats, Floats]:
     """Arkhangelsky, Athey, Hirshberg, Imbens and Wager (2021), with their penalty."""
     gaps = (donors[:, :start] - early.mean(axis=0)).T
-    ridge = (
+    return simplex_weights(gaps - gaps.mean(axis=0), _penalty(donors, early, start)), _time_weights(
+        donors, start
+    )
+
+
+def _penalty(donors: Floats, early: Floats, start: int) -> float:
+    return (
         np.sqrt(len(early) * (donors.shape[1] - start)) * _noise_level(donors, start) ** 2 * start
     )
+
+
+def _time_weights(donors: Floats, start: int) -> Floats:
     drifts = donors[:, :start] - donors[:, start:].mean(axis=1, keepdims=True)
-    return simplex_weights(gaps - gaps.mean(axis=0), ridge), simplex_weights(
-        drifts - drifts.mean(axis=0), 0.0
-    )
+    return simplex_weights(drifts - drifts.mean(axis=0), 0.0)
+
+
+def recent_did(donors: Floats, early: Floats, start: int) -> tuple[Floats, Floats]:
+    """Synthetic DID whose unit weights heed the latest periods most, for series that wander."""
+    gaps, times = (donors[:, :start] - early.mean(axis=0)).T, _time_weights(donors, start)
+    heed = 0.75 ** np.arange(start)[::-1, None]
+    return simplex_weights(
+        (gaps - times @ gaps) * np.sqrt(heed / heed.mean()), _penalty(donors, early, start)
+    ), times
 
 
 def ridge_corrected(donors: Floats, early: Floats, start: int) -> tuple[Floats, Floats]:

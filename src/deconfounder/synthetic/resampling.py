@@ -12,6 +12,7 @@ from deconfounder.synthetic.estimators import (
     blend,
     by_cohort,
     factor_estimator,
+    recent_did,
     ridge_corrected,
     synthetic_did,
 )
@@ -92,14 +93,19 @@ def choose_factor_rank(design: Design, seed: int) -> int:
 
 
 def choose_blend(design: Design, seed: int) -> tuple[Estimator, Floats, int]:
-    """Shares of synthetic DID, its ridge correction and the factor estimator, and the last's rank.
+    """Shares of synthetic DID, its two variants and the factor estimator, and the last's rank.
 
     The shares minimise placebo error, and move from synthetic DID only as far as the gain is
     clear beside its own standard error.
     """
     rank = choose_factor_rank(design, seed)
-    estimators = [by_cohort(synthetic_did), by_cohort(ridge_corrected), factor_estimator(rank)]
-    shares = np.eye(3)[0]
+    estimators = [
+        by_cohort(synthetic_did),
+        by_cohort(ridge_corrected),
+        by_cohort(recent_did),
+        factor_estimator(rank),
+    ]
+    shares = np.eye(len(estimators))[0]
     if len(design.donors) >= 10:
         errors = _tuning_errors(design, estimators, seed)
         best = simplex_weights(errors, 0.0)

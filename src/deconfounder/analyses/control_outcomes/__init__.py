@@ -61,6 +61,12 @@ def control_outcomes(
             data, controls = with_matrix(data, [treatment, outcome], controls, control_names)
         roles = {"treatment": [treatment], "outcome": [outcome], "controls": controls}
         study = read_study(
-            data, roles, covariates=covariates, weights=weights, cluster=cluster, treated=treated
+            data,
+            roles,
+            covariates=covariates,
+            weights=weights,
+            cluster=cluster,
+            treated=treated,
+            may_be_constant=["controls"],
         )
         return analyse(study, model, rank, method == "published", adjustment, level, seed)

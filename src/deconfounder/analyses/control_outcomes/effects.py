@@ -63,11 +63,18 @@ def _effect(rows: Rows, bridges: list[Bridge], clusters: Ints | None, level: flo
 
 
 def corrected_effect(
-    rows: Rows, halves: list[Floats], tilt: bool, clusters: Ints | None, level: float
+    rows: Rows,
+    halves: list[Floats],
+    n_controls: int,
+    tilt: bool,
+    clusters: Ints | None,
+    level: float,
 ) -> GroupEffect:
     """Each half is the instrument for the other, and the two answers are averaged."""
     pairs = (halves, halves[::-1])
-    effect = _effect(rows, [fit_bridge(rows, *pair, tilt) for pair in pairs], clusters, level)
+    effect = _effect(
+        rows, [fit_bridge(rows, pair[0], pair[1], tilt) for pair in pairs], clusters, level
+    )
     inflation = 1.0
     if clusters is not None:
         inflation = max(
@@ -75,7 +82,7 @@ def corrected_effect(
             / squared_norms(effect.influence),
             1.0,
         )
-    instruments = [Instruments(rows, *pair) for pair in pairs]
+    instruments = [Instruments(rows, pair[0], pair[1], n_controls) for pair in pairs]
     strength = min(each.strength for each in instruments) / inflation
     if strength >= WEAK:
         return replace(effect, strength=strength)

@@ -68,7 +68,9 @@ def analyse(
             return None
         if published:
             return published_effect(group, measures.scores[0], weighting, study.clusters, level)
-        effect = corrected_effect(group, measures.scores, weighting, study.clusters, level)
+        effect = corrected_effect(
+            group, measures.scores, len(study.names["controls"]), weighting, study.clusters, level
+        )
         return replace(effect, low=-np.inf, high=np.inf) if measures.is_incomplete else effect
 
     if (treated := effect_on(rows)) is None:

@@ -1,6 +1,6 @@
 """Measures of the confounder from the controls: two independent ones, or the thesis's one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -85,6 +85,14 @@ def measure_confounder(study: Study, model: Any, rank: Any, published: bool, see
     if given is not None and given <= spare:
         raise InputError(f"`rank` must be at least {spare + 1}, or nothing is adjusted.")
     choice = structure.choose_by_held_out() if given is None else structure.given(given - spare)
+    # Here a needless factor is a useless instrument, so each must be needed.
+    while (
+        given is None
+        and choice.rank > 1
+        and (left := structure.dependence(choice.rank - 1))
+        and left.p > 0.02
+    ):
+        choice = replace(choice, rank=choice.rank - 1, dependence=left, raised=False)
     # With no factor found, one is kept, and its weakness then widens the interval.
     count = max(min(choice.rank, largest), 1)
     mode = structure.mode(count)

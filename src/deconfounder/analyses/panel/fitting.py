@@ -153,12 +153,13 @@ def _estimator(
     names = (
         "synthetic difference in differences",
         "its ridge correction",
+        "its fit to recent periods",
         f"the factor estimator with {counted(rank, 'factor')}",
     )
     parts = [
         f"{name} ({percent(share)})" for name, share in zip(names, shares, strict=True) if share
     ]
-    return estimator, f"Chosen by placebo error: {named(parts)}", rank if shares[2] else None
+    return estimator, f"Chosen by placebo error: {named(parts)}", rank if shares[-1] else None
 
 
 def fit_panel(panel: Panel, method: str, rank: object, inference: str, seed: int) -> PanelFit:

@@ -59,7 +59,7 @@ def _root_mean_square(runs: Floats, centred: bool) -> Floats:
 def measure_uncertainty(
     design: Design, estimator: Estimator, inference: str, seed: int
 ) -> Uncertainty:
-    """Placebos assume that treated units are no noisier than donors, and the bootstrap needs several."""
+    """Placebos take treated units to be like donors, and the bootstrap needs several of them."""
     n_treated, n_donors, rng = (
         len(design.starts),
         len(design.donors),
