@@ -26,14 +26,14 @@ class Families:
         mean, variance = np.nanmean(values, axis=0), np.nanvar(values, axis=0)
         is_binary = ~((values > low) & (values < high)).any(axis=0)
         is_count = ~(values % 1 > 0).any(axis=0) & (low == 0)
-        trials = np.select(
+        trials: Ints = np.select(
             [is_binary, is_count & (high == 2), is_count & (variance > 0.8 * mean)],
             [1, 2, POISSON],
             NORMAL,
         )
         return cls(
             trials=trials,
-            shift=np.where(trials == NORMAL, mean, low),
+            shift=np.asarray(np.where(trials == NORMAL, mean, low)),
             scale=np.select([trials == NORMAL, is_binary], [np.sqrt(variance), high - low], 1.0),
         )
 

@@ -85,7 +85,7 @@ def fit_support(
         totals, members = np.zeros((len(at.features), rows.shape[1])), np.zeros(len(at.features))
         for span in spans(len(rows), len(at.features), 1 << 16):
             chances, log_likelihood = posterior(rows[span], at, families)
-            value += repeats[span] @ log_likelihood
+            value += float(repeats[span] @ log_likelihood)
             totals += chances.T @ (rows[span] * repeats[span, None])
             members += repeats[span] @ chances
         sums, squares, counts = np.split(totals, 3, axis=1)

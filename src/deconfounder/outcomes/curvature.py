@@ -81,7 +81,7 @@ def fit_curvature(
     shifts = np.array([remainder.T @ (replicate @ w) for replicate in replicates]) - information @ w
     variance = scores.T @ scores + shifts.T @ shifts / len(shifts)
     if not is_exact:
-        variance += _APPROXIMATION_ERROR**2 * min(w @ w, 1) * information @ information
+        variance += _APPROXIMATION_ERROR**2 * min(float(w @ w), 1.0) * information @ information
     whiten = matrix_power(variance, -0.5)
 
     rivals = rivals[:, squared_norms(rivals.T) > 1e-8 * len(rivals)]

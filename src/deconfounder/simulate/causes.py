@@ -94,7 +94,7 @@ def _causes(
         return signal + hidden**2 @ squares + noise / 2, hidden
     if model == "mixture":
         hidden = np.eye(rank + 1)[rng.integers(rank + 1, size=n), 1:]
-        causes = 3 * hidden @ loadings.T + noise
+        causes: Floats = 3 * hidden @ loadings.T + noise
     elif model == "counts":
         hidden = rng.gamma(0.5, 2, (n, rank))
         causes = rng.poisson(hidden @ (loadings**2 + 0.05).T)

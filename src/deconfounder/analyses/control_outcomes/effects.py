@@ -77,11 +77,8 @@ def corrected_effect(
     )
     inflation = 1.0
     if clusters is not None:
-        inflation = max(
-            squared_norms(summing_matrix(clusters) @ effect.influence)
-            / squared_norms(effect.influence),
-            1.0,
-        )
+        clustered = squared_norms(summing_matrix(clusters) @ effect.influence)
+        inflation = max(float(clustered / squared_norms(effect.influence)), 1.0)
     instruments = [Instruments(rows, pair[0], pair[1], n_controls) for pair in pairs]
     strength = min(each.strength for each in instruments) / inflation
     if strength >= WEAK:

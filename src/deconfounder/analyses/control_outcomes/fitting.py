@@ -97,9 +97,9 @@ def analyse(
     caption = (
         f"The effect on the treated, as a difference in means, with its {percent(level)} interval."
     )
-    verdict = [effect_sentence(*averages.iloc[0], "On the treated")]
+    verdict = [effect_sentence(averages.iloc[0], "On the treated")]
     if untreated:
-        verdict.append(effect_sentence(*averages.loc["average"], "Over everyone"))
+        verdict.append(effect_sentence(averages.loc["average"], "Over everyone"))
     page = Page(
         title=(
             f"Effect of {study.contrast} on {study.names['outcome'][0]}, from "

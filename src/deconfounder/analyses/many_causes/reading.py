@@ -23,7 +23,8 @@ def read_causes(
     merge_identical: bool,
     **options: Any,
 ) -> Study:
-    hints, notes = [name for name in roles["outcome"] if isinstance(name, Hashable)], []
+    hints = [name for name in roles["outcome"] if isinstance(name, Hashable)]
+    notes: list[str] = []
     if pairs is not None:
         data, causes, notes = with_pairs(data, hints, pairs, unit, causes)
     elif unit is not None:

@@ -65,7 +65,7 @@ def describe(panel: Panel, fit: PanelFit, level: float) -> Page:
     page = Page(
         title=f"Effect of {panel.treatment} on {panel.outcome}",
         about=tuple(about),
-        verdict=(effect_sentence(*ranges[0], "On the treated units"),),
+        verdict=(effect_sentence(ranges[0], "On the treated units"),),
         assumptions=(
             "Without treatment, the treated units would have kept the relation to the donors that "
             "they had before it. Anything else that happened to them alone at the same time is "

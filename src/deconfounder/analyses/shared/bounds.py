@@ -1,6 +1,6 @@
 """Tables and charts of effects with bounds."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -111,7 +111,8 @@ def strength_chart(
     )
 
 
-def effect_sentence(estimate: float, low: float, high: float, opening: str) -> str:
+def effect_sentence(values: Iterable[float], opening: str) -> str:
+    estimate, low, high = values
     if not np.isfinite(high - low):
         return f"{opening}, the data do not limit the effect."
     finding = "so no effect is evident" if low <= 0 <= high else "which excludes zero"
