@@ -46,6 +46,9 @@ def test_equations_3_18_to_3_21_are_the_printed_regressions(linear, default):
         assert_allclose(result.effects["estimate"][: len(expected)], expected, rtol=0.02, atol=0.01)
         assert_allclose(result.effects["bound_low"], default.effects["bound_low"])
         assert "predictive score" in words(result)
+        assert "the substitute is the confounder itself" in words(
+            result
+        ) and "patterned" not in words(result)
 
 
 def test_equation_3_17_is_refused_with_a_linear_model(linear):

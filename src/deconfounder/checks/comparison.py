@@ -71,7 +71,10 @@ def normal_trial(data: HeldOut, rank: int) -> Trial:
     if size < 3:
         return Trial(factors.PPCA(rank=1), data)
     return Trial(
-        PooledFactorAnalysis(rank=min(rank + size - data.width + 1, largest_rank(size))), data
+        PooledFactorAnalysis(
+            rank=min(max(rank, 1) + min(size - data.width, 2), largest_rank(size))
+        ),
+        data,
     )
 
 

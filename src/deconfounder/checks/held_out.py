@@ -61,16 +61,15 @@ def _folds(sample: Sample, fold_of_row: Ints) -> list[_Fold]:
 
     parts = map_blocks(cross_products, [np.flatnonzero(rows) for rows in held])
     whole = np.sum(parts, axis=0)
-    # A column that varies in one fold only must still have a variance without it.
-    floor = np.diag(np.diag(whole)) / len(fold_of_row)
-    return [
-        _Fold(
-            Covariance.of_matrix((whole - part + floor) / (1 - share), sample.count * (1 - share)),
-            Covariance.of_matrix(part / share, sample.count * share),
-            share,
-        )
-        for part, share in zip(parts, np.mean(held, axis=1), strict=True)
-    ]
+    folds = []
+    for part, share in zip(parts, np.mean(held, axis=1), strict=True):
+        train = (whole - part) / (1 - share)
+        # A rare column can vary in the held-out rows alone, and would then decide the score.
+        thin = np.flatnonzero(np.diag(train) < np.diag(whole) / 2)
+        train[thin, thin] = whole[thin, thin]
+        test = Covariance.of_matrix(part / share, sample.count * share)
+        folds.append(_Fold(Covariance.of_matrix(train, sample.count * (1 - share)), test, share))
+    return folds
 
 
 def score_ranks(sample: Sample, fold_of_row: Ints, noise: Noise, largest: int) -> Floats:

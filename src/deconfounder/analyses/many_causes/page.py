@@ -37,15 +37,19 @@ def describe(fit: CausesFit) -> Page:
     ranking = np.lexsort((-clarity, -survived * _signed(effects, "low", "high")))
     leading, shown = tuple(ranking[:200].tolist()), ranking[:MOST_SHOWN]
 
+    is_default = fit.evidence.rank > 0 and fit.alternative is None
     premise = (
         "that the effects are not patterned like the loadings"
-        if fit.evidence.rank
+        if is_default
         else "no hidden confounding"
     )
+    if fit.alternative:
+        premise = "the method's own model, stated with the assumptions"
     caption = (
         f"`estimate` and its {percent(fit.level)} interval (`low`, `high`) assume {premise}. "
         "`bound_low` and `bound_high` are the worst case, and do not."
-        + (" `unshrunk` is the naive estimate less its expected bias." if fit.evidence.rank else "")
+        + " `unshrunk` is the naive estimate less its expected bias."
+        * is_default
     )
     meaning = (
         "The least share of the outcome's residual variance that shared confounders must explain "
@@ -115,7 +119,7 @@ def _verdict(
     )
     signed = [
         f"{name} ({'+' if value > 0 else '-'})"
-        for name, value in effects["estimate"].iloc[ranking[safe]].items()
+        for name, value in effects["bound_low"].iloc[ranking[safe]].items()
     ]
     reach = (
         "any confounding shared through the factors"
@@ -148,7 +152,7 @@ def _verdict(
         sentences.append(
             f"No sign is evident for {named(index[unclear])}: the interval holds zero."
         )
-    if fit.evidence.rank:
+    if fit.evidence.rank and fit.alternative is None:
         assert fit.confounding is not None
         tail = (1 - fit.level) / 2
         middle, low, high = quantile(
@@ -163,21 +167,24 @@ def _verdict(
 
 def _assumptions(fit: CausesFit, regions: Regions) -> list[str]:
     rank, sentences = fit.evidence.rank, []
-    if rank:
+    if fit.alternative:
+        sentences.append(f"For the estimate: {fit.alternative.premise}.")
+    elif rank:
         sentences.append(
             "For the estimate: the effects are not themselves patterned like the causes' loadings "
             "on the factors. If they are, the intervals can miss, and the bounds still hold."
         )
     else:
         sentences.append("For the estimate: there is no hidden confounding.")
-    shared = f"through the {counted(rank, 'factor')} of the causes" if rank else "between causes"
+    shared = (
+        f"through the {counted(fit.rank, 'factor')} of the causes" if rank else "between causes"
+    )
     sentences.append(
         f"The bounds cover confounding shared {shared}, not a confounder of one cause alone."
     )
     if fit.r2 < 1:
         sentences.append(
-            f"Confounders explain at most {percent(fit.r2)} of the outcome's residual variance, as "
-            "given."
+            f"Confounders explain at most {percent(fit.r2)} of the outcome's residual variance."
         )
     if fit.r2_causes is not None and fit.unidentified.any():
         sentences.append(
