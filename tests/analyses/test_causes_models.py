@@ -190,3 +190,13 @@ def test_overlap_and_pinpointability_match_the_model():
     assert_allclose(result.overlap["free_share"], 1 / 2, atol=0.02)
     assert_allclose(result.pinpointability["unknown_share"], 1 / 5, atol=0.01)
     assert abs(result.substitute["factor_1"].corr(data[[0, 1, 2, 3]].sum(axis=1))) > 0.999
+
+
+def test_risk_ratios_of_a_binary_outcome_keep_their_bounds():
+    simulation = simulate("linear", 3000, n_causes=6)
+    data = simulation.data.assign(
+        outcome=np.random.default_rng(0).logistic(2 * simulation.confounders["confounder_0"] - 1)
+        > 0
+    )
+    result = dc.many_causes(data, **simulation.roles, family="poisson", rank=1)
+    assert coverage(result, 0 * simulation.effects, "bound_low", "bound_high") == 1

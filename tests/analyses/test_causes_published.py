@@ -108,6 +108,9 @@ def test_known_noise_tightens_the_bounds_to_the_true_share(option):
     assert 0.49 < result.fit.r2 < 0.54
     assert_allclose(result.effects["bound_low"], -0.03, atol=0.035)
     assert (result.effects["bound_high"] > 0.95).all()
+    assert result.assuming(r2=0.9).fit.r2 == result.fit.r2
+    with pytest.raises(dc.InputError, match="'r' is no replicate"):
+        dc.many_causes(data, causes=list("abc"), outcome="y", rank=1, replicates=["r"])
 
 
 def test_average_outcomes(linear, default):

@@ -127,3 +127,31 @@ def test_bad_roles_are_named():
     ):
         with pytest.raises(dc.InputError, match=message):
             dc.control_outcomes(simulation.data, **simulation.roles | change)
+
+
+def test_too_few_factors_give_no_interval():
+    result, _ = next(runs(1, {"rank": 1}, n_controls=12))
+    assert np.isinf(result.effects["low"]).all() and "not identified" in words(result)
+
+
+@pytest.mark.parametrize("trouble", ["one treated cluster", "one heavy row", "rare events"])
+def test_a_thin_treated_group_is_not_trusted_with_its_own_variance(trouble):
+    covered = []
+    for seed in range(30):
+        rng, group = np.random.default_rng(seed), np.arange(600) // 40
+        data = dc.simulate.control_outcomes(600, n_controls=8, rank=1, seed=seed).data.assign(
+            treatment=group == 0
+        )
+        data["outcome"], options = {
+            "one treated cluster": (
+                rng.normal(size=15)[group] + rng.normal(size=600),
+                {"cluster": group},
+            ),
+            "one heavy row": (rng.normal(size=600), {"weights": 1 + 199 * (data.index == 0)}),
+            "rare events": (rng.random(600) < 0.03, {}),
+        }[trouble]
+        row = dc.control_outcomes(
+            data, treatment="treatment", outcome="outcome", controls="control_*", rank=1, **options
+        ).effects.iloc[0]
+        covered.append(row["low"] <= 0 <= row["high"])
+    assert np.mean(covered) >= 0.9

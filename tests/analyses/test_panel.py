@@ -203,3 +203,23 @@ def test_germany_is_within_reach_of_the_published_gap(reference):
     )
     result = dc.panel(data, unit="country", time="year", outcome="gdp", treatment="on")
     assert result.effects["estimate"].iloc[0] == pytest.approx(-1555.13, rel=0.1)
+
+
+def test_placebos_have_the_treated_units_gaps():
+    covered = []
+    for seed in range(40):
+        unit, time = np.divmod(np.arange(400), 20)
+        data = pd.DataFrame({"unit": unit, "time": time, "on": (unit == 0) & (time >= 10)})
+        data["y"] = np.random.default_rng(seed).normal(size=400)
+        row = run(data[(unit > 0) | ((time >= 8) & (time <= 11))], "did").effects.iloc[0]
+        covered.append(row["low"] <= 0 <= row["high"])
+    assert np.mean(covered) >= 0.875
+
+
+def test_repeated_placebos_count_once():
+    assert " of 10 placebo treatments" in words(run(flagged(range(9, 13), "T|A")(clean()), "sdid"))
+
+
+def test_a_covariate_of_the_treated_alone_is_refused():
+    with pytest.raises(dc.InputError, match="'x' varies over time only in treated"):
+        run(clean().assign(x=lambda d: (d["unit"] == "T") & (d["time"] > 5)), covariates=["x"])

@@ -11,7 +11,7 @@ def simplex_weights(gaps: Floats, ridge: float) -> Floats:
 
     size = gaps.shape[1]
     scale = np.abs(gaps).max(initial=0.0) + np.sqrt(ridge) + 1e-300
-    gaps, ridge = gaps / scale, ridge / scale**2
+    gaps, ridge = gaps / scale, (np.sqrt(ridge) / scale) ** 2
     if ridge > 1e-7 and (weights := _by_active_set(gaps, ridge)) is not None:
         return weights
     # The objective is homogeneous, so a penalty on the sum gives the exact weights up to scale.

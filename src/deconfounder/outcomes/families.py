@@ -54,4 +54,7 @@ def _log_overdispersion(y: Floats, mean: Floats, weights: Floats | None) -> tupl
         trust = (1 if weights is None else weights) / (1 + phi * mean) ** 2
         phi = max(float(trust @ excess / (trust @ mean**2)), 0.0)
     error = np.linalg.norm(trust * (excess - phi * mean**2)) / (trust @ mean**2)
+    if y.max() <= 1 or trust @ excess / (trust @ mean**2) < -3 * error:
+        # The counts vary less than Poisson noise alone would, so no part can be set aside as noise.
+        phi = float(trust @ (y - mean) ** 2 / (trust @ mean**2))
     return float(np.log1p(phi)), float(error / (1 + phi))

@@ -23,25 +23,26 @@ _MOST_TUNING_PLACEBOS = 60
 _MOST_FACTORS = 5
 
 
-def _placebo(design: Design, chosen: Ints, starts: Ints) -> Design:
-    return Design(np.delete(design.donors, chosen, axis=0), design.donors[chosen], starts)
+def _placebo(design: Design, chosen: Ints, like: Ints) -> Design:
+    """Donors stand in for the treated units ``like``, with their starts and their gaps."""
+    stand_ins = np.where(np.isnan(design.treated[like]), np.nan, design.donors[chosen])
+    return Design(np.delete(design.donors, chosen, axis=0), stand_ins, design.starts[like])
 
 
 def single_placebos(
     design: Design, rng: np.random.Generator, most: int = _MOST_SINGLE_PLACEBOS
 ) -> Iterator[tuple[int, Design]]:
     """Each donor in turn as the treated unit, with the treated units' starts in rotation."""
-    starts = np.sort(design.starts)
+    treated = np.argsort(design.starts, kind="stable")
     for turn, donor in enumerate(np.sort(rng.permutation(len(design.donors))[:most])):
-        yield int(donor), _placebo(design, np.array([donor]), starts[[turn % len(starts)]])
+        yield int(donor), _placebo(design, np.array([donor]), treated[[turn % len(treated)]])
 
 
 def group_placebos(design: Design, rng: np.random.Generator) -> Iterator[Design]:
     """Random donors in place of all the treated units."""
+    count = len(design.starts)
     for _ in range(DRAWS):
-        yield _placebo(
-            design, rng.permutation(len(design.donors))[: len(design.starts)], design.starts
-        )
+        yield _placebo(design, rng.permutation(len(design.donors))[:count], np.arange(count))
 
 
 def bootstraps(design: Design, rng: np.random.Generator) -> Iterator[Design]:

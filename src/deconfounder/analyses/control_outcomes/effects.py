@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import chdtri, stdtrit
 
 from deconfounder.core.arrays import Floats, Ints, squared_norms, summing_matrix
 from deconfounder.core.glm import fit_glm
@@ -23,8 +23,10 @@ class GroupEffect:
     low: float
     high: float
     weights: Floats  # on the other group
+    borrowed_variance: float = 0.0  # beyond what the influence shows
     strength: float | None = None
     is_tilted: bool = False
+    is_identified: bool = True
 
 
 def margin(
@@ -37,19 +39,38 @@ def margin(
     return float(stdtrit(df, (1 + level) / 2) * np.sqrt(variance))
 
 
+def _borrowed_variance(rows: Rows, residuals: Floats, groups: Ints) -> float:
+    """The variance of the target's mean, if its rows and clusters vary as the others' do."""
+    others, shares = ~rows.target, rows.target_shares
+    rest = residuals[others] - residuals[others].mean()
+    sizes, sums = np.bincount(groups[others]), np.bincount(groups[others], rest)
+    between = max(float(sums @ sums - rest @ rest) / max(float(sizes @ (sizes - 1)), 1.0), 0.0)
+    return float(
+        between * squared_norms(np.bincount(groups, shares))
+        + max(rest.var() - between, 0) * (shares @ shares)
+    )
+
+
 def _effect(rows: Rows, bridges: list[Bridge], clusters: Ints | None, level: float) -> GroupEffect:
-    shares = rows.target_shares
+    shares, groups = rows.target_shares, np.arange(len(rows.y)) if clusters is None else clusters
+    group_shares = np.bincount(groups, shares)
     estimates = [(shares - bridge.weights) @ bridge.residuals for bridge in bridges]
-    parts = [
-        shares * (b.residuals - e) - b.weights * b.residuals
-        for b, e in zip(bridges, estimates, strict=True)
-    ]
-    estimate, influence, borrowed = float(np.mean(estimates)), np.mean(parts, axis=0), 0.0
-    if rows.target.sum() < _FEW_TARGETS:
-        # A few rows cannot show their own variance, so they have at least the other group's.
-        residuals = np.mean([bridge.residuals for bridge in bridges], axis=0)[~rows.target]
+    estimate, residuals = (
+        float(np.mean(estimates)),
+        np.mean([bridge.residuals for bridge in bridges], axis=0),
+    )
+    own = shares * (residuals - estimate) / np.sqrt(np.maximum(1 - group_shares, 1e-6))[groups]
+    influence, borrowed = (
+        own - np.mean([bridge.weights * bridge.residuals for bridge in bridges], axis=0),
+        0.0,
+    )
+    # A few rows, clusters or events cannot show their own variance, so it is at least the others'.
+    varied = rows.target.sum() - np.unique(rows.y[rows.target], return_counts=True)[1].max()
+    if min(1 / squared_norms(group_shares), varied) < _FEW_TARGETS:
         borrowed = max(
-            residuals.var() * (shares @ shares) - squared_norms(influence[rows.target]), 0.0
+            _borrowed_variance(rows, residuals, groups)
+            - float(squared_norms(np.bincount(groups, own))),
+            0.0,
         )
     half = margin(influence, clusters, level, borrowed)
     return GroupEffect(
@@ -58,7 +79,28 @@ def _effect(rows: Rows, bridges: list[Bridge], clusters: Ints | None, level: flo
         low=estimate - half,
         high=estimate + half,
         weights=np.mean([bridge.weights for bridge in bridges], axis=0),
+        borrowed_variance=borrowed,
         is_tilted=all(bridge.is_tilted for bridge in bridges),
+    )
+
+
+def leaves_imbalance(
+    rows: Rows, weights: Floats, controls: Floats, halves: list[Floats], clusters: Ints | None
+) -> bool:
+    """Whether the groups still differ on the controls, clearly and by a real share."""
+    design = np.column_stack([np.ones(len(rows.y)), rows.covariates, *halves])
+    contrast, spread = rows.target_shares - weights, controls.std(axis=0)
+    scores = (controls - design @ np.linalg.lstsq(design, controls)[0]) * contrast[:, None]
+    variance = squared_norms((scores if clusters is None else summing_matrix(clusters) @ scores).T)
+    after, before = (
+        contrast @ controls,
+        rows.target_shares @ controls - controls[~rows.target].mean(axis=0),
+    )
+    # A control that is nearly a score has no residual, but still has its sampling error.
+    variance = np.maximum(variance, 0.25 * spread**2 * (contrast @ contrast))
+    is_clear = np.sum(after**2 / variance) > 1.5 * chdtri(len(after), 1e-3)
+    return bool(
+        is_clear and np.linalg.norm(after / spread) > 0.25 * np.linalg.norm(before / spread)
     )
 
 

@@ -10,6 +10,7 @@ from deconfounder.analyses.control_outcomes.effects import (
     WEAK,
     GroupEffect,
     corrected_effect,
+    leaves_imbalance,
     margin,
     published_effect,
 )
@@ -66,19 +67,26 @@ def analyse(
             or np.linalg.matrix_rank(others) < others.shape[1]
         ):
             return None
+        if not np.ptp(group.y[~group.target]):
+            return None
         if published:
             return published_effect(group, measures.scores[0], weighting, study.clusters, level)
         effect = corrected_effect(
             group, measures.scores, len(study.names["controls"]), weighting, study.clusters, level
         )
-        return replace(effect, low=-np.inf, high=np.inf) if measures.is_incomplete else effect
+        controls = study.values["controls"]
+        if measures.is_incomplete or leaves_imbalance(
+            group, effect.weights, controls, measures.scores, study.clusters
+        ):
+            return replace(effect, low=-np.inf, high=np.inf, is_identified=False)
+        return effect
 
     if (treated := effect_on(rows)) is None:
         raise InputError(
             f"The {counted(np.sum(~rows.target), 'untreated row')} are too few for "
             f"{counted(measures.rank, 'factor')} and "
-            f"{counted(rows.covariates.shape[1], 'covariate column')}, or a covariate varies only "
-            "among the treated."
+            f"{counted(rows.covariates.shape[1], 'covariate column')}, or the outcome does not "
+            "vary among them, or a covariate varies only among the treated."
         )
     step = np.ptp(study.values["treatment"])
     ranges = {"on the treated": (treated.estimate, treated.low, treated.high)}
@@ -139,7 +147,8 @@ def _average(
     influence += (
         rows.weights * (rows.target - share) / len(rows.y) * (treated.estimate + untreated.estimate)
     )
-    half = margin(influence, study.clusters, level)
+    borrowed = share**2 * treated.borrowed_variance + (1 - share) ** 2 * untreated.borrowed_variance
+    half = margin(influence, study.clusters, level, borrowed)
     if all(
         (each.strength or WEAK) >= WEAK and np.isfinite(each.low) for each in (treated, untreated)
     ):
@@ -177,10 +186,11 @@ def _assumptions(
         sentences.append(
             f"The mean untreated outcome is linear in the factors and covariates.{unbalanced}"
         )
-    if measures.is_incomplete and not published:
+    if not effect.is_identified:
         sentences.append(
-            "The controls show more factors than their halves can measure, so the effect is not "
-            "identified and the interval is infinite."
+            "The factors that were used leave the controls correlated or unbalanced, so the "
+            "effect is not identified and the interval is infinite. Try a higher `rank`, another "
+            "`model` or more controls."
         )
     return tuple(sentences)
 

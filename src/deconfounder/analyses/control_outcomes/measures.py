@@ -5,10 +5,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from deconfounder import factors
 from deconfounder.analyses.shared.factor_parts import rank_page
-from deconfounder.analyses.shared.least_squares import residual_sample
+from deconfounder.analyses.shared.least_squares import labels, residual_sample
 from deconfounder.analyses.shared.models import is_linear
 from deconfounder.checks.structure import LinearStructure
 from deconfounder.core.arrays import Floats, Ints, settled, squared_norms
@@ -109,7 +110,12 @@ def measure_confounder(study: Study, model: Any, rank: Any, published: bool, see
         build = partial(model, seed=seed) if model in factors.BY_NAME.values() else model
         settings = build(rank=count + spare) if isinstance(model, type) else model
         announce(f"Fitting the {type(settings).__name__}")
-        scores = [settings.fit(values[:, part]).infer(values[:, part]).mean for part in parts]
+        table = pd.DataFrame(
+            values, columns=labels([*study.names["controls"], *study.names["outcome"]], "control")
+        )
+        scores = [
+            settings.fit(table.iloc[:, part]).infer(table.iloc[:, part]).mean for part in parts
+        ]
     scores = [_standardised(z, count) for z in scores]
     width = min(z.shape[1] for z in scores)
     return Measures(
@@ -117,5 +123,5 @@ def measure_confounder(study: Study, model: Any, rank: Any, published: bool, see
         rank=count + spare,
         is_incomplete=is_linear(model)
         and (choice.rank > largest or (given is None and choice.incomplete and count == largest)),
-        page=rank_page(choice),
+        page=rank_page(choice) if is_linear(model) else Page(),
     )

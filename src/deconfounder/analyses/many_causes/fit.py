@@ -50,6 +50,7 @@ class CausesFit:
     unique_share: Floats  # of each cause's variance, that the other causes cannot predict
     count: float  # the number of independent rows that the data are worth
     unidentified: Bools
+    noise_limit: float  # on r2, from what is known of the outcome's noise
     curvature: Curvature | None
     alternative: Alternative | None
     population: Population
@@ -72,7 +73,7 @@ class CausesFit:
     ) -> Result:
         fit = replace(
             self,
-            r2=self.r2 if r2 is None else number("r2", r2, 0, 1, "[]"),
+            r2=min(self.r2 if r2 is None else number("r2", r2, 0, 1, "[]"), self.noise_limit),
             r2_causes=self.r2_causes if r2_causes is None else self._checked_limit(r2_causes),
             nulls=self.nulls
             if null_causes is None

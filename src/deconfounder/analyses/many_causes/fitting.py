@@ -53,7 +53,9 @@ _SCALES = {
     "binomial": _AVERAGED.format("logit"),
     "probit": _AVERAGED.format("probit"),
     "poisson": (
-        "Effects are log rate ratios. Confounding is limited by the outcome's overdispersion."
+        "Effects are log rate ratios. The counts are Poisson given the causes and confounders, so "
+        "only their overdispersion can be confounding; if they vary less than that, all of their "
+        "residual can."
     ),
 }
 
@@ -78,6 +80,10 @@ class Choices:
     def __post_init__(self) -> None:
         one_of("method", self.method, ["auto", "published", "binary_confounder"])
         one_of("family", self.family, ["gaussian", *LINKS])
+        if self.linear_effects not in (None, True, False):
+            raise InputError(
+                f"`linear_effects` must be True or False, not {self.linear_effects!r}."
+            )
         if self.method != "published" and (self.outcome_model is not None or self.subset):
             raise InputError("`outcome_model` and `subset` belong to `method='published'`.")
 
@@ -146,6 +152,7 @@ def analyse(study: Study, choices: Choices) -> Result:
         unique_share=1 / np.diag(np.linalg.inv(correlation_of(sample.rows))),
         count=sample.count,
         unidentified=confounding.unidentified,
+        noise_limit=limit,
         curvature=curvature,
         alternative=alternative,
         population=_population(study, naive, confounding, family),
@@ -153,7 +160,7 @@ def analyse(study: Study, choices: Choices) -> Result:
     )
     return fit.assuming(
         null_causes=choices.null_causes,
-        r2=min(choices.r2, limit),
+        r2=choices.r2,
         r2_causes=choices.r2_causes,
         level=choices.level,
     )
@@ -165,6 +172,7 @@ def _require_ridge(study: Study, choices: Choices, spread: Floats, knows_noise: 
         choices.null_causes
         or knows_noise
         or choices.r2 < 1
+        or choices.r2_causes is not None
         or choices.outcome_model not in (None, "reconstruction")
     ):
         raise InputError(

@@ -139,6 +139,10 @@ def named_trial(study: Study, sample: Sample, model: Any, rank: Any, seed: int) 
         raise InputError(
             f"{counted(study.n_rows, 'row')} are too few to check a {family.__name__}."
         )
+    if rank == 1 and comparison.lowest_rank(family) > 1:
+        raise InputError(
+            f"The rank of a {family.__name__} counts its groups, so it must be at least 2."
+        )
     if not isinstance(model, type):
         return Trial(model, data)
     build = partial(model, seed=seed) if model in factors.BY_NAME.values() else model

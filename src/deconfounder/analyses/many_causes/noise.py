@@ -9,7 +9,7 @@ from scipy.special import chdtri, ndtri
 from deconfounder.analyses.many_causes.outcome import OutcomeRegression
 from deconfounder.analyses.shared.least_squares import residual_sample
 from deconfounder.checks.structure import LinearStructure
-from deconfounder.core.arrays import squared_norms
+from deconfounder.core.arrays import squared_norms, summing_matrix
 from deconfounder.data.arguments import number
 from deconfounder.data.study import Study
 from deconfounder.errors import InputError
@@ -40,6 +40,7 @@ def noise_limit(
     elif roles == ["replicates"]:
         others = naive.free_of_regressors(study.values["replicates"]).mean(axis=1)
         share = others @ y[:, 0] / squared_norms(y[:, 0])
+        _require_same_scale(study, naive)
         share += (
             ndtri(sure)
             * np.linalg.norm(y[:, 0] * (others - share * y[:, 0]))
@@ -65,6 +66,23 @@ def noise_limit(
         f"{source}. That limits the confounders' share to {percent(share)}, and not their "
         "direction.",
     )
+
+
+def _require_same_scale(study: Study, naive: OutcomeRegression) -> None:
+    """Replicates differ by noise alone, which the causes cannot predict."""
+    gaps = study.values["replicates"] - study.values["outcome"]
+    for name, gap in zip(
+        study.names["replicates"], naive.projection.residuals(gaps).T, strict=True
+    ):
+        scores = naive.regressors * gap[:, None]
+        scores = scores if study.clusters is None else summing_matrix(study.clusters) @ scores
+        explained = squared_norms(scores @ np.linalg.lstsq(scores, np.ones(len(scores)))[0])
+        if explained > chdtri(scores.shape[1], 1e-4):
+            raise InputError(
+                f"{name!r} is no replicate of {study.names['outcome'][0]!r}: the causes predict "
+                "their difference. Give it in the same units and direction, or as one of "
+                "`other_outcomes`."
+            )
 
 
 def _shared_with_others(study: Study, naive: OutcomeRegression, sure: float, seed: int) -> float:

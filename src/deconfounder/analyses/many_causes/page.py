@@ -192,7 +192,10 @@ def _assumptions(fit: CausesFit, regions: Regions) -> list[str]:
             f"{named(fit.index[fit.unidentified])}, as given, which bounds their bias."
         )
     if len(fit.nulls):
-        sentences.append(f"There is no effect of {named(fit.index[fit.nulls])}.")
+        sentences.append(
+            f"There is no effect of {named(fit.index[fit.nulls])}."
+            + " Only the bounds use that." * bool(fit.alternative)
+        )
     if regions.rejected:
         sentences.append(
             "The data reject the nulls or the model: no confounding through the factors is strong "

@@ -179,8 +179,9 @@ def published_estimates(
 ) -> tuple[Alternative, Page]:
     if substitute is None:
         raise InputError(
-            "The published method needs a substitute confounder, and these causes give no factor. "
-            "Give `model` and `rank`."
+            "The published method needs a substitute confounder, and a linear model of these "
+            "causes has no factor; it needs three correlated causes. Give a `rank`, or a "
+            "non-linear `model`."
         )
     if isinstance(form, str):
         one_of("outcome_model", form, FORMS)

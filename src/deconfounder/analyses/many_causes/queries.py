@@ -74,7 +74,10 @@ def read_settings(given: Any, index: pd.Index) -> tuple[Floats, pd.Index]:
                 raise unknown_name(name, index, "cause")
             if not pd.isna(value):
                 row[place[name]] = number(
-                    str(name), value + 0 if isinstance(value, bool) else value, -np.inf, ends="()"
+                    str(name),
+                    int(value) if isinstance(value, bool | np.bool_) else value,
+                    -np.inf,
+                    ends="()",
                 )
     return values, titles.rename("setting") if titles.nlevels == 1 else titles
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from deconfounder.core.arrays import Floats, Ints
+from deconfounder.core.arrays import Floats, Ints, settled
 from deconfounder.errors import InputError
 from deconfounder.synthetic import resampling
 from deconfounder.synthetic.estimators import Design, Estimator
@@ -95,7 +95,11 @@ def measure_uncertainty(
         options.append(
             (_root_mean_square(runs, centred=False), n_donors - 1, "placebos among the donors")
         )
-        null_effects = runs[:, 0]
+        # Few donors allow few different draws, and a repeat is no further evidence.
+        _, first = np.unique(
+            settled(runs[:, 0] / (np.abs(runs[:, 0]).max() + 1e-300)), return_index=True
+        )
+        null_effects = runs[:, 0] if n_treated == 1 else runs[first, 0]
     if (
         inference == "bootstrap"
         or not has_room
