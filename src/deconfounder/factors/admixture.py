@@ -100,7 +100,16 @@ class AdmixtureFit(Fitted):
         return *unpack(step(state)[0]), converged
 
     def infer(self, data: Any) -> Dirichlet:
-        return Dirichlet(self._climb(data, learn=False)[0])
+        """Mean field counts each allele as if its population were seen, and is far too sure.
+
+        So the counts are scaled by the share of that information which the alleles really hold.
+        """
+        concentration = self._climb(data, learn=False)[0]
+        shares, seen = Dirichlet(concentration).mean, ~np.isnan(self._values(data))
+        chance = shares @ self.frequencies.T
+        held = (shares @ self.frequencies.T**2 - chance**2) / (chance * (1 - chance))
+        share = (held * seen).sum(axis=1) / np.maximum(seen.sum(axis=1) * (shares.shape[1] - 1), 1)
+        return Dirichlet(_CONCENTRATION + share[:, None] * (concentration - _CONCENTRATION))
 
     def refit(self, data: Any) -> Self:
         _, frequencies, converged = self._climb(data, learn=True)

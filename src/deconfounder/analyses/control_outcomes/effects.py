@@ -3,8 +3,9 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import chdtri, stdtrit
+from scipy.special import stdtrit
 
+from deconfounder.analyses.control_outcomes.measures import Measures
 from deconfounder.core.arrays import Floats, Ints, squared_norms, summing_matrix
 from deconfounder.core.glm import fit_glm
 from deconfounder.outcomes.split_controls import Bridge, Instruments, Rows, fit_bridge
@@ -22,7 +23,7 @@ class GroupEffect:
     influence: Floats  # (rows,)
     low: float
     high: float
-    weights: Floats  # on the other group
+    weights_by_half: list[Floats]  # on the other group, made from each half of the controls
     borrowed_variance: float = 0.0  # beyond what the influence shows
     strength: float | None = None
     is_tilted: bool = False
@@ -78,30 +79,36 @@ def _effect(rows: Rows, bridges: list[Bridge], clusters: Ints | None, level: flo
         influence=influence,
         low=estimate - half,
         high=estimate + half,
-        weights=np.mean([bridge.weights for bridge in bridges], axis=0),
+        weights_by_half=[bridge.weights for bridge in bridges],
         borrowed_variance=borrowed,
         is_tilted=all(bridge.is_tilted for bridge in bridges),
     )
 
 
-def leaves_imbalance(
-    rows: Rows, weights: Floats, controls: Floats, halves: list[Floats], clusters: Ints | None
-) -> bool:
-    """Whether the groups still differ on the controls, clearly and by a real share."""
-    design = np.column_stack([np.ones(len(rows.y)), rows.covariates, *halves])
-    contrast, spread = rows.target_shares - weights, controls.std(axis=0)
-    scores = (controls - design @ np.linalg.lstsq(design, controls)[0]) * contrast[:, None]
-    variance = squared_norms((scores if clusters is None else summing_matrix(clusters) @ scores).T)
-    after, before = (
-        contrast @ controls,
-        rows.target_shares @ controls - controls[~rows.target].mean(axis=0),
-    )
-    # A control that is nearly a score has no residual, but still has its sampling error.
-    variance = np.maximum(variance, 0.25 * spread**2 * (contrast @ contrast))
-    is_clear = np.sum(after**2 / variance) > 1.5 * chdtri(len(after), 1e-3)
-    return bool(
-        is_clear and np.linalg.norm(after / spread) > 0.25 * np.linalg.norm(before / spread)
-    )
+def imbalance(
+    rows: Rows, effect: GroupEffect, controls: Floats, measures: Measures, clusters: Ints | None
+) -> tuple[Floats, Floats]:
+    """What is left of each control's difference, and its standard error.
+
+    Weights made from a control lean on its own noise, so each half is judged by the other's.
+    """
+    after, error = np.empty((2, controls.shape[1]))
+    for part, scores, weights in zip(
+        measures.parts, measures.scores, effect.weights_by_half[::-1], strict=True
+    ):
+        part = part[part < controls.shape[1]]
+        design, contrast = (
+            np.column_stack([np.ones(len(rows.y)), rows.covariates, scores]),
+            rows.target_shares - weights,
+        )
+        terms = (
+            controls[:, part] - design @ np.linalg.lstsq(design, controls[:, part])[0]
+        ) * contrast[:, None]
+        after[part] = contrast @ controls[:, part]
+        error[part] = np.linalg.norm(
+            terms if clusters is None else summing_matrix(clusters) @ terms, axis=0
+        )
+    return after, error
 
 
 def corrected_effect(
@@ -152,7 +159,7 @@ def published_effect(
             influence=influence,
             low=estimate - half,
             high=estimate + half,
-            weights=-solver[0] * ~rows.target,
+            weights_by_half=[-solver[0] * ~rows.target],
         )
     logits = fit_glm(
         design, rows.target.astype(float), "logit", weights=rows.weights, ridge=1e-6

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import chdtri
 
 from deconfounder.analyses.control_outcomes.effects import (
     WEAK,
     GroupEffect,
     corrected_effect,
-    leaves_imbalance,
+    imbalance,
     margin,
     published_effect,
 )
@@ -74,10 +75,7 @@ def analyse(
         effect = corrected_effect(
             group, measures.scores, len(study.names["controls"]), weighting, study.clusters, level
         )
-        controls = study.values["controls"]
-        if measures.is_incomplete or leaves_imbalance(
-            group, effect.weights, controls, measures.scores, study.clusters
-        ):
+        if measures.is_incomplete or _is_unbalanced(study, group, effect, measures):
             return replace(effect, low=-np.inf, high=np.inf, is_identified=False)
         return effect
 
@@ -134,7 +132,22 @@ def analyse(
         charts=(forest_chart(averages.assign(naive=slopes.estimate[0]), 1.0, "Effect", caption),),
     )
     return Result(
-        page=page.joined(_evidence(study, rows, treated), measures.page), rank=measures.rank
+        page=page.joined(_evidence(study, rows, treated, measures), measures.page),
+        rank=measures.rank,
+    )
+
+
+def _is_unbalanced(study: Study, rows: Rows, effect: GroupEffect, measures: Measures) -> bool:
+    """Whether the groups still differ on the controls, clearly and by a real share."""
+    controls = study.values["controls"]
+    after, error = imbalance(rows, effect, controls, measures, study.clusters)
+    before, spread = (
+        rows.target_shares @ controls - controls[~rows.target].mean(axis=0),
+        controls.std(axis=0),
+    )
+    is_clear = np.sum((after / (error + 1e-6 * spread)) ** 2) > 1.5 * chdtri(len(after), 1e-3)
+    return bool(
+        is_clear and np.linalg.norm(after / spread) > 0.25 * np.linalg.norm(before / spread)
     )
 
 
@@ -195,7 +208,7 @@ def _assumptions(
     return tuple(sentences)
 
 
-def _evidence(study: Study, rows: Rows, effect: GroupEffect) -> Page:
+def _evidence(study: Study, rows: Rows, effect: GroupEffect, measures: Measures) -> Page:
     """Balance, overlap and the instruments' strength."""
     columns = np.hstack(
         [study.values["controls"], study.covariates.dense[:, study.projection.kept]]
@@ -204,12 +217,17 @@ def _evidence(study: Study, rows: Rows, effect: GroupEffect) -> Page:
         *study.names["controls"],
         *(study.covariates.column_names[at] for at in study.projection.kept),
     ]
+    weights = np.mean(effect.weights_by_half, axis=0)
     plain: Floats = rows.weights * ~rows.target / rows.weights[~rows.target].sum()
     before, after = (
-        (rows.target_shares - np.array([plain, effect.weights])) @ columns / columns.std(axis=0)
+        (rows.target_shares - np.array([plain, weights])) @ columns / columns.std(axis=0)
     )
+    controls = study.values["controls"]
+    after[: controls.shape[1]] = imbalance(rows, effect, controls, measures, study.clusters)[
+        0
+    ] / controls.std(axis=0)
     balance = pd.DataFrame({"before": before, "after": after}, labels(names, "column"))
-    worth, negative = 1 / np.sum(effect.weights**2), -np.minimum(effect.weights, 0).sum()
+    worth, negative = 1 / np.sum(weights**2), -np.minimum(weights, 0).sum()
     overlap = {
         "untreated_rows": np.sum(~rows.target),
         "effective_rows": worth,
@@ -247,7 +265,7 @@ def _evidence(study: Study, rows: Rows, effect: GroupEffect) -> Page:
             Table(
                 name="weights",
                 title="Weights",
-                frame=pd.DataFrame({"weight": effect.weights}, study.labels)[~rows.target],
+                frame=pd.DataFrame({"weight": weights}, study.labels)[~rows.target],
                 in_report=False,
             ),
         ),

@@ -30,6 +30,7 @@ _SPLITS = 40
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Measures:
     scores: list[Floats]  # standardised: one from each half, or one from everything
+    parts: list[Ints]  # the columns behind each
     rank: int
     is_incomplete: bool  # the controls show more factors than can be used
     page: Page
@@ -120,6 +121,7 @@ def measure_confounder(study: Study, model: Any, rank: Any, published: bool, see
     width = min(z.shape[1] for z in scores)
     return Measures(
         scores=[z[:, :width] for z in scores],
+        parts=parts,
         rank=count + spare,
         is_incomplete=is_linear(model)
         and (choice.rank > largest or (given is None and choice.incomplete and count == largest)),

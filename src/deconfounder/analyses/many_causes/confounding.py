@@ -38,6 +38,7 @@ class Confounding:
     page: Page
     # The part of the substitute that is not linear in the causes, and its bootstrap replicates.
     curves: list[Floats] = field(default_factory=list)
+    is_exact: bool = False  # whether the posterior behind them can be trusted in detail
 
 
 def orientation(loadings: Floats) -> Floats:

@@ -36,7 +36,6 @@ from deconfounder.data.arguments import one_of
 from deconfounder.data.names import Name
 from deconfounder.data.study import Study
 from deconfounder.errors import InputError
-from deconfounder.factors.mixed import PointFit
 from deconfounder.factors.settings import Fitted
 from deconfounder.outcomes.curvature import Curvature, fit_curvature, polynomial_terms
 from deconfounder.outcomes.families import LINKS, Family
@@ -245,11 +244,8 @@ def _curvature(
         )
     remainders = [naive.latent_sd * naive.free_of_regressors(curve) for curve in confounding.curves]
     rivals = naive.free_of_regressors(polynomial_terms(study.values["causes"]))
-    is_exact = confounding.substitute is not None and isinstance(
-        confounding.substitute.fit, PointFit
-    )
     curvature = fit_curvature(
-        remainders, naive.regression.residuals[:, 0], rivals, study.clusters, is_exact
+        remainders, naive.regression.residuals[:, 0], rivals, study.clusters, confounding.is_exact
     )
     if not (choices.linear_effects or curvature.is_credible):
         sentence = (

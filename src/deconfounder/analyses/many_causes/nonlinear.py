@@ -12,12 +12,14 @@ from deconfounder.analyses.many_causes.confounding import (
     standardising,
     widest_bias,
 )
+from deconfounder.checks.comparison import looks_normal
 from deconfounder.checks.predictive import Trial
 from deconfounder.core.arrays import Bools, Floats, Ints, aligned, matrix_power, squared_norms
 from deconfounder.core.blocks import map_blocks
 from deconfounder.core.factor_rows import Sample
 from deconfounder.data.study import Study
 from deconfounder.factors import FactorFit, Latent
+from deconfounder.factors.mixed import PointFit
 from deconfounder.present.parts import Page
 from deconfounder.present.progress import announce
 
@@ -130,5 +132,7 @@ def nonlinear_confounding(
             posterior=posterior, reconstruct=lambda z: fit.reconstruct(z)[:, :size], fit=fit
         ),
         curves=list(curves),
+        is_exact=isinstance(fit, PointFit)
+        and (fit.form == "mixture" or looks_normal(trial.latent, trial.model.rank)),
         page=page.joined(Page(assumptions=tuple(sentences))),
     )
