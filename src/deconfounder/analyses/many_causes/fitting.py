@@ -1,6 +1,6 @@
 """From the rows to the evidence on ``naive`` and ``L``, and on to the result."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from deconfounder.analyses.many_causes.outcome import (
     require_family,
 )
 from deconfounder.analyses.many_causes.published import published_estimates
-from deconfounder.analyses.many_causes.queries import Population
+from deconfounder.analyses.many_causes.queries import summarise_population
 from deconfounder.analyses.many_causes.regularised import regularised_result
 from deconfounder.analyses.shared.bounds import positions
 from deconfounder.analyses.shared.least_squares import (
@@ -27,7 +27,7 @@ from deconfounder.analyses.shared.least_squares import (
     residual_sample,
 )
 from deconfounder.analyses.shared.models import resolve_model
-from deconfounder.core.arrays import Floats, squared_norms, summing_matrix
+from deconfounder.core.arrays import Floats, squared_norms
 from deconfounder.core.blocks import blas_for
 from deconfounder.core.evidence import Evidence
 from deconfounder.core.families import Families
@@ -36,7 +36,6 @@ from deconfounder.data.arguments import one_of
 from deconfounder.data.names import Name
 from deconfounder.data.study import Study
 from deconfounder.errors import InputError
-from deconfounder.factors.settings import Fitted
 from deconfounder.outcomes.curvature import Curvature, fit_curvature, polynomial_terms
 from deconfounder.outcomes.families import LINKS, Family
 from deconfounder.present.parts import Page
@@ -154,7 +153,7 @@ def analyse(study: Study, choices: Choices) -> Result:
         noise_limit=limit,
         curvature=curvature,
         alternative=alternative,
-        population=_population(study, naive, confounding, family),
+        population=summarise_population(study, naive, confounding, family),
         page=page.joined(method_page),
     )
     return fit.assuming(
@@ -265,37 +264,3 @@ def _curvature(
             f"confounding ({basis.removeprefix('and ')}).",
         )
     )
-
-
-def _population(
-    study: Study, naive: OutcomeRegression, confounding: Confounding, family: Family
-) -> Population:
-    causes, weights = study.values["causes"], study.projection.root_weights**2 / study.n_rows
-    mean = float(weights @ naive.predictor)
-    # What each row adds to the error of the mean: by its residual, and by being in the sample.
-    residual = weights * naive.regression.residuals[:, 0] / naive.projection.root_weights
-    total = weights * (naive.predictor - mean) + (0 if family == "gaussian" else residual)
-    fixed = total - weights * ((causes - weights @ causes) @ naive.regression.slopes.estimate)
-    errors = np.column_stack([total, fixed])
-    total_se, fixed_se = np.linalg.norm(
-        errors if study.clusters is None else summing_matrix(study.clusters) @ errors, axis=0
-    )
-    population = Population(
-        outcome=study.names["outcome"][0],
-        is_real=family == "gaussian",
-        mean_outcome=mean,
-        mean_outcome_se=float(max(total_se, fixed_se)),
-        residual_se=float(fixed_se),
-        means=weights @ causes,
-        ranges=np.array([causes.min(axis=0), causes.max(axis=0)]),
-        noise=confounding.noise,
-    )
-    # A user's own model cannot be saved, so its substitute is followed only to first order.
-    if (substitute := confounding.substitute) and isinstance(substitute.fit, Fitted):
-        posterior = substitute.posterior
-        covariance = np.atleast_2d(np.cov(posterior.mean.T)) + posterior.mean_covariance
-        width = substitute.fit.reconstruct(posterior.mean[:1]).shape[1]
-        return replace(
-            population, factor_fit=substitute.fit, factor_width=width, latent_covariance=covariance
-        )
-    return population

@@ -1,16 +1,21 @@
 """The outcome under other settings of the causes (thesis theorems 4.2.1 to 4.2.3)."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from deconfounder.core.arrays import Floats, matrix_power, squared_norms
+from deconfounder.analyses.many_causes.confounding import Confounding
+from deconfounder.analyses.many_causes.outcome import OutcomeRegression
+from deconfounder.core.arrays import Floats, matrix_power, squared_norms, summing_matrix
 from deconfounder.data.arguments import number
 from deconfounder.data.names import Name, unknown_name
+from deconfounder.data.study import Study
 from deconfounder.errors import InputError
+from deconfounder.factors.settings import Fitted
+from deconfounder.outcomes.families import Family
 from deconfounder.wording import listed
 
 # A move of the substitute by less than this many of its own sds counts as none.
@@ -47,6 +52,40 @@ class Population:
         return np.sqrt(
             squared_norms((means[1:] - means[0]) @ matrix_power(self.latent_covariance, -0.5))
         )
+
+
+def summarise_population(
+    study: Study, naive: OutcomeRegression, confounding: Confounding, family: Family
+) -> Population:
+    causes, weights = study.values["causes"], study.projection.root_weights**2 / study.n_rows
+    mean = float(weights @ naive.predictor)
+    # What each row adds to the error of the mean: by its residual, and by being in the sample.
+    residual = weights * naive.regression.residuals[:, 0] / naive.projection.root_weights
+    total = weights * (naive.predictor - mean) + (0 if family == "gaussian" else residual)
+    fixed = total - weights * ((causes - weights @ causes) @ naive.regression.slopes.estimate)
+    errors = np.column_stack([total, fixed])
+    total_se, fixed_se = np.linalg.norm(
+        errors if study.clusters is None else summing_matrix(study.clusters) @ errors, axis=0
+    )
+    population = Population(
+        outcome=study.names["outcome"][0],
+        is_real=family == "gaussian",
+        mean_outcome=mean,
+        mean_outcome_se=float(max(total_se, fixed_se)),
+        residual_se=float(fixed_se),
+        means=weights @ causes,
+        ranges=np.array([causes.min(axis=0), causes.max(axis=0)]),
+        noise=confounding.noise,
+    )
+    # A user's own model cannot be saved, so its substitute is followed only to first order.
+    if (substitute := confounding.substitute) and isinstance(substitute.fit, Fitted):
+        posterior = substitute.posterior
+        covariance = np.atleast_2d(np.cov(posterior.mean.T)) + posterior.mean_covariance
+        width = substitute.fit.reconstruct(posterior.mean[:1]).shape[1]
+        return replace(
+            population, factor_fit=substitute.fit, factor_width=width, latent_covariance=covariance
+        )
+    return population
 
 
 def read_settings(given: Any, index: pd.Index) -> tuple[Floats, pd.Index]:
