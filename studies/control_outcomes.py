@@ -33,4 +33,4 @@ def replicate(setting, seed):
 
 
 if __name__ == "__main__":
-    run(replicate, SETTINGS, lambda s: {100: 100, 500: 50}.get(s.get("n_controls"), 250))
+    run(replicate, SETTINGS, lambda s: {100: 300, 500: 50}.get(s.get("n_controls"), 250))

@@ -7,7 +7,8 @@ import deconfounder as dc
 KINDS = {
     "sparse": {"effects": "sparse"},
     "dense": {"effects": "dense"},
-    "no confounding": {"effects": "sparse", "confounding": 0},
+    "sparse, no confounding": {"effects": "sparse", "confounding": 0},
+    "dense, no confounding": {"effects": "dense", "confounding": 0},
     "aligned": {"effects": "aligned"},
 }
 SETTINGS = {
@@ -24,4 +25,4 @@ def replicate(setting, seed):
 
 
 if __name__ == "__main__":
-    run(replicate, SETTINGS, lambda s: {6: 100, 20: 60, 60: 30, 200: 8}[s["n_causes"]])
+    run(replicate, SETTINGS, lambda s: {6: 100, 20: 50, 60: 30, 200: 6}[s["n_causes"]])

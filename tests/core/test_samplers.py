@@ -95,7 +95,9 @@ def test_confounding_posterior_matches_importance_sampling_from_the_prior(rank):
     variance, null = np.full(5, 0.04), np.arange(5) == 3
     unit = np.sqrt(np.mean(naive**2)) + 0.2
     w = rng.normal(size=(size, rank))
-    w *= np.sqrt(rng.uniform(0, 0.8, (size, 1))) / np.linalg.norm(w, axis=1, keepdims=True)
+    w *= np.sqrt(0.8 * rng.random((size, 1)) ** (1 + (rank == 1))) / np.linalg.norm(
+        w, axis=1, keepdims=True
+    )
     pi, mu, tau = (
         rng.random((size, 1)),
         rng.normal(0, unit, (size, 1)),

@@ -4,6 +4,8 @@
     effect[j] ~ pi * delta(0) + (1 - pi) * N(mu, tau**2), or exactly 0 for a null cause
     pi ~ U(0, 1), mu ~ N(0, 1), log tau ~ N(0, 1), |w|**2 ~ U(0, limit), direction uniform
 
+With one factor, w itself is uniform: a uniform square would give no weight to no confounding.
+
 The posterior has several modes, so it is reached by sequential Monte Carlo. The path adds noise
 to ``naive`` and takes it away again: each stage is then the same model, and has the same Gibbs
 moves. A particle holds ``w``, then mu, log tau and pi.
@@ -133,7 +135,7 @@ def _move(
             design[rank, j] = 1.0 if rng.random() < chances[j] else 0.0
             precision[j] = 1 / (variance[j] + design[rank, j] * tau2)
         # Given a precision drawn from Gamma(rank / 2, |w|² / 2), the prior of w is Gaussian
-        # times |w|² on the ball.
+        # times |w|² (with one factor, |w|) on the ball.
         length = dot(w, w)
         ridge = 0.0
         for _ in range(rank):
@@ -152,7 +154,7 @@ def _move(
         solve_upper(normal, solution)
 
         # Elliptical slice sampling (Murray, Adams and MacKay 2010) never leaves the ball.
-        threshold = length * rng.random()
+        threshold = length * rng.random() ** (2 if rank == 1 else 1)
         angle = 2 * math.pi * rng.random()
         low, high = angle - 2 * math.pi, angle
         for _ in range(60):
@@ -176,7 +178,9 @@ class _Population:
         self.rng = np.random.default_rng([seed, 3])
         count = int(np.clip(4e6 / (size * (rank**2 / 8 + 40)), 600, 2000))
         direction = self.rng.standard_normal((count, rank))
-        length = np.sqrt(self.rng.uniform(0, limit, count) / squared_norms(direction))
+        length = np.sqrt(
+            limit * self.rng.random(count) ** (1 + (rank == 1)) / squared_norms(direction)
+        )
         mixture = [self.rng.standard_normal((count, 2)), self.rng.random((count, 1))]
         self.particles = np.hstack([direction * length[:, None], *mixture])
         self.blocks = spans(count, 1, -(-count // 4))
