@@ -49,7 +49,7 @@ if __name__ == "__main__":
     matrix = scipy.sparse.csr_array((train["Count"], (train["UserId"], train["ItemId"])), shape)
     row("fit", "seconds", f"held-out log likelihood per count ({len(train):,} non-zeros)")
     dc.factors.PoissonFactorization(rank=2).fit(matrix[:50])
-    for tolerance in (dc.factors.PoissonFactorization.tolerance, 0.01):
+    for tolerance in (dc.factors.PoissonFactorization.tolerance, 0.1):
         model = dc.factors.PoissonFactorization(rank=RANK, tolerance=tolerance)
         seconds, fit = best_of(partial(model.fit, matrix), 2)
         row(

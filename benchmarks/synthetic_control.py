@@ -1,12 +1,13 @@
 """Synthetic control with every donor as a placebo, against pysyncon with fixed predictor weights.
 
-Ours is the whole analysis from the long table. pysyncon gets the matrices ready made.
+Ours is the whole analysis from the long table. pysyncon is timed from the long table too, and
+with its optimiser alone on ready-made matrices.
 """
 
 from functools import partial
 
 import numpy as np
-from pysyncon import Synth
+from pysyncon import Dataprep, Synth
 from timing import best_of, row
 
 import deconfounder as dc
@@ -22,8 +23,38 @@ def with_pysyncon(table, start, units):
     return np.mean(misfits[1:])
 
 
+def from_the_table(data, table, start, units):
+    early = list(table.index[:start])
+    for unit in units:
+        donors = list(table.columns.difference([unit, units[0]]))
+        prepared = Dataprep(
+            foo=data,
+            predictors=[],
+            predictors_op="mean",
+            dependent="outcome",
+            unit_variable="unit",
+            time_variable="period",
+            treatment_identifier=unit,
+            controls_identifier=donors,
+            time_predictors_prior=early,
+            time_optimize_ssr=early,
+            special_predictors=[("outcome", [period], "mean") for period in early],
+        )
+        # It standardises predictors, which these weights undo.
+        Synth().fit(prepared, custom_V=table.loc[early, [*donors, unit]].var(axis=1).to_numpy())
+
+
 if __name__ == "__main__":
-    row("units x periods", "ours, s", "pysyncon, s", "ratio", "placebos' misfit: ours", "theirs")
+    row(
+        "units x periods",
+        "ours, s",
+        "pysyncon, s",
+        "ratio",
+        "its optimiser, s",
+        "ratio",
+        "placebos' misfit: ours",
+        "theirs",
+    )
     for n_units, n_periods, after in [(39, 31, 12), (200, 100, 20)]:
         simulation = dc.simulate.panel(n_units, n_periods, after=after)
         ours, result = best_of(
@@ -35,5 +66,19 @@ if __name__ == "__main__":
         units = [*table.columns.difference(result.placebos.index), *donors]
         theirs, misfit = best_of(partial(with_pysyncon, table, n_periods - after, units), 1)
         theirs *= n_units / len(units)
+        whole = np.nan  # at the larger size it takes too long to wait for
+        if n_units < 100:
+            whole, _ = best_of(
+                partial(from_the_table, simulation.data, table, n_periods - after, units), 1
+            )
         own = (result.placebos.loc[donors, "earlier_misfit"] ** 2).mean()
-        row(f"{n_units} x {n_periods}", ours, theirs, theirs / ours, f"{own:.5f}", f"{misfit:.5f}")
+        row(
+            f"{n_units} x {n_periods}",
+            ours,
+            whole,
+            whole / ours,
+            theirs,
+            theirs / ours,
+            f"{own:.5f}",
+            f"{misfit:.5f}",
+        )
