@@ -16,10 +16,10 @@ CASES = {
     "factor analysis": (factors.FactorAnalysis(rank=2), "linear"),
     "ppca": (factors.PPCA(rank=2), "linear"),
     "mixture": (factors.GaussianMixture(rank=3), "mixture"),
-    "mixture of mixed columns": (factors.GaussianMixture(rank=3), "mixed"),
+    "mixture of mixed columns": (factors.GaussianMixture(rank=3), "mixed mixture"),
     "quadratic": (factors.QuadraticFactorModel(rank=1), "quadratic"),
     "logistic on a grid": (factors.LogisticFactorAnalysis(rank=2), "binary"),
-    "logistic of mixed columns": (factors.LogisticFactorAnalysis(rank=3), "mixed"),
+    "logistic of mixed columns": (factors.LogisticFactorAnalysis(rank=3), "mixed linear"),
     "poisson": (factors.PoissonFactorization(rank=2), "counts"),
     "deep": (factors.DeepExponentialFamily(layers=(4, 3, 2)), "counts"),
     "admixture": (factors.Admixture(rank=3), "admixture"),
@@ -28,8 +28,8 @@ CASES = {
 
 @cache
 def rows(kind):
-    if kind == "mixed":
-        values = rows("linear").copy()
+    if kind.startswith("mixed "):
+        values = rows(kind.removeprefix("mixed ")).copy()
         values[:, :8] = 3 + 2 * (values[:, :8] > 0)
         values[:, 8:12] = np.random.default_rng(0).poisson(np.exp(values[:, 8:12] / 2))
     else:
