@@ -78,7 +78,7 @@ def _tuning_errors(design: Design, estimators: list[Estimator], seed: int) -> Fl
 
 def largest_factor_rank(design: Design) -> int:
     early = (~np.isnan(design.treated) & ~design.after).sum(axis=1).min()
-    return int(max(min(early - 2, len(design.donors) - 3), 0))
+    return max(min(int(early) - 2, len(design.donors) - 3), 0)
 
 
 def choose_factor_rank(design: Design, seed: int) -> int:

@@ -32,8 +32,8 @@ def averages(design: Design, gaps: Floats) -> Floats:
     count, after, seen = gaps.shape[1], design.after, ~np.isnan(gaps)
     shown = np.where(after.any(axis=0), after, seen)
     since = (np.arange(count) - design.starts[:, None] + count)[seen]
-    sums = [
-        [gaps[after].sum()],
+    sums: list[Floats] = [
+        gaps[after].sum(keepdims=True),
         np.where(shown, gaps, 0).sum(axis=0),
         np.bincount(since, gaps[seen], 2 * count),
     ]
