@@ -3,7 +3,13 @@
 import numpy as np
 from scipy.special import chdtrc
 
-from deconfounder.core.arrays import Bools, Floats, Ints, squared_norms, summing_matrix
+from deconfounder.core.arrays import (
+    Bools,
+    Floats,
+    Ints,
+    cluster_sums,
+    squared_norms,
+)
 from deconfounder.core.regression import leading_components
 
 
@@ -16,8 +22,7 @@ def equal_covariance_p(rows: Floats, group: Bools, clusters: Ints | None) -> flo
     first, second = np.triu_indices(components.shape[1])
     products = components[:, first] * components[:, second]
     scores = (products - products.mean(axis=0)) * (group - group.mean())[:, None]
-    if clusters is not None:
-        scores = summing_matrix(clusters) @ scores
+    scores = cluster_sums(scores, clusters)
     own = squared_norms(scores)
     variance = 2 * (np.sum((scores.T @ scores) ** 2) - own @ own)
     if not variance > 0:

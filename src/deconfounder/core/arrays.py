@@ -37,6 +37,11 @@ def summing_matrix(groups: Ints, weights: Floats | None = None) -> scipy.sparse.
     return scipy.sparse.csr_array((values, (groups, np.arange(len(groups)))))
 
 
+def cluster_sums(rows: Floats, clusters: Ints | None) -> Floats:
+    """The rows added up by cluster. With no clusters, each row is its own."""
+    return rows if clusters is None else summing_matrix(clusters) @ rows
+
+
 def equal_rows(flags: Bools) -> list[Ints]:
     """Positions of the rows of a boolean matrix, gathered into groups of equal rows."""
     groups: dict[bytes, list[int]] = {}

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, log_expit
 
-from deconfounder.core.arrays import Floats, Ints, summing_matrix
+from deconfounder.core.arrays import Floats, Ints, cluster_sums
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -77,12 +77,7 @@ def fit_mixture_regression(
         np.array([loss(best.x + h)[1] - loss(best.x - h)[1] for h in steps]) / 2e-5
     )
     scores = by_row(best.x)[1]
-    influence = (
-        (scores if clusters is None else summing_matrix(clusters) @ scores)
-        @ bread[:, 1:width]
-        * unit
-        / spread
-    )
+    influence = cluster_sums(scores, clusters) @ bread[:, 1:width] * unit / spread
     return MixtureRegression(
         slopes=best.x[1:width] * unit / spread,
         covariance=influence.T @ influence,

@@ -9,7 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import chdtri
 
-from deconfounder.core.arrays import Floats, Ints, matrix_power, squared_norms, summing_matrix
+from deconfounder.core.arrays import (
+    Floats,
+    Ints,
+    cluster_sums,
+    matrix_power,
+    squared_norms,
+)
 from deconfounder.core.regression import leading_components
 
 # A variational posterior bends the remainder, and no bootstrap sees that. In simulations it put w
@@ -30,7 +36,7 @@ class Curvature:
 
 def _scores(columns: Floats, residuals: Floats, clusters: Ints | None) -> Floats:
     products = columns * residuals[:, None]
-    return products if clusters is None else summing_matrix(clusters) @ products
+    return cluster_sums(products, clusters)
 
 
 def _without(basis: Floats, columns: Floats) -> Floats:

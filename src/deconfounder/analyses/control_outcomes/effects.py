@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from deconfounder.analyses.control_outcomes.measures import Measures
-from deconfounder.core.arrays import Floats, Ints, squared_norms, summing_matrix
+from deconfounder.core.arrays import Floats, Ints, cluster_sums, squared_norms
 from deconfounder.core.glm import fit_glm
 from deconfounder.outcomes.split_controls import Bridge, Instruments, Rows, fit_bridge
 
@@ -33,7 +33,7 @@ class GroupEffect:
 def margin(
     influence: Floats, clusters: Ints | None, level: float, extra_variance: float = 0.0
 ) -> float:
-    scores = influence if clusters is None else summing_matrix(clusters) @ influence
+    scores = cluster_sums(influence, clusters)
     variance = squared_norms(scores) * len(scores) / (len(scores) - 1) + extra_variance
     # Satterthwaite's degrees of freedom, for when a few rows or clusters carry the variance.
     df = np.clip(3 * variance**2 / (np.sum(scores**4) + 1e-300) - 1, 1, len(scores) - 1)
@@ -105,9 +105,7 @@ def imbalance(
             controls[:, part] - design @ np.linalg.lstsq(design, controls[:, part])[0]
         ) * contrast[:, None]
         after[part] = contrast @ controls[:, part]
-        error[part] = np.linalg.norm(
-            terms if clusters is None else summing_matrix(clusters) @ terms, axis=0
-        )
+        error[part] = np.linalg.norm(cluster_sums(terms, clusters), axis=0)
     return after, error
 
 
@@ -126,7 +124,7 @@ def corrected_effect(
     )
     inflation = 1.0
     if clusters is not None:
-        clustered = squared_norms(summing_matrix(clusters) @ effect.influence)
+        clustered = squared_norms(cluster_sums(effect.influence, clusters))
         inflation = max(float(clustered / squared_norms(effect.influence)), 1.0)
     instruments = [Instruments(rows, pair[0], pair[1], n_controls) for pair in pairs]
     strength = min(each.strength for each in instruments) / inflation

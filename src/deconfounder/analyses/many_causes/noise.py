@@ -9,7 +9,7 @@ from scipy.special import chdtri, ndtri
 from deconfounder.analyses.many_causes.outcome import OutcomeRegression
 from deconfounder.analyses.shared.least_squares import residual_sample
 from deconfounder.checks.structure import LinearStructure
-from deconfounder.core.arrays import squared_norms, summing_matrix
+from deconfounder.core.arrays import cluster_sums, squared_norms
 from deconfounder.data.arguments import number
 from deconfounder.data.study import Study
 from deconfounder.errors import InputError
@@ -75,7 +75,7 @@ def _require_same_scale(study: Study, naive: OutcomeRegression) -> None:
         study.names["replicates"], naive.projection.residuals(gaps).T, strict=True
     ):
         scores = naive.regressors * gap[:, None]
-        scores = scores if study.clusters is None else summing_matrix(study.clusters) @ scores
+        scores = cluster_sums(scores, study.clusters)
         explained = squared_norms(scores @ np.linalg.lstsq(scores, np.ones(len(scores)))[0])
         if explained > chdtri(scores.shape[1], 1e-4):
             raise InputError(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from deconfounder.analyses.shared.least_squares import checked_regression, independent_residuals
-from deconfounder.core.arrays import Floats, Ints, squared_norms, summing_matrix
+from deconfounder.core.arrays import Floats, Ints, cluster_sums, squared_norms
 from deconfounder.core.projection import Projection
 from deconfounder.core.regression import Regression
 from deconfounder.data.covariates import indicators
@@ -32,7 +32,7 @@ class OutcomeRegression:
 
     def scores(self, clusters: Ints | None) -> Floats:
         scores = self.regression.influence * self.regression.residuals
-        return scores if clusters is None else summing_matrix(clusters) @ scores
+        return cluster_sums(scores, clusters)
 
 
 def require_family(study: Study, family: Family) -> None:

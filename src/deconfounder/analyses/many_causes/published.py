@@ -11,6 +11,7 @@ from deconfounder.analyses.many_causes.confounding import Substitute, standardis
 from deconfounder.analyses.many_causes.fit import Alternative
 from deconfounder.analyses.many_causes.nonlinear import resample
 from deconfounder.analyses.many_causes.outcome import regress_outcome
+from deconfounder.analyses.shared.least_squares import labels
 from deconfounder.checks.held_out import assign_folds
 from deconfounder.core.arrays import Floats, Ints
 from deconfounder.core.projection import Projection
@@ -242,7 +243,7 @@ def published_estimates(
             "drawn_low": mixed[0],
             "drawn_high": mixed[1],
         },
-        pd.Index(study.names["causes"], name="cause", tupleize_cols=False),
+        labels(study.names["causes"], "cause"),
     )
     caption = (
         "With the substitute at its posterior mean, and mixed over draws of it (section 3.4). The "

@@ -9,7 +9,12 @@ import pandas as pd
 
 from deconfounder.analyses.many_causes.confounding import Confounding
 from deconfounder.analyses.many_causes.outcome import OutcomeRegression
-from deconfounder.core.arrays import Floats, matrix_power, squared_norms, summing_matrix
+from deconfounder.core.arrays import (
+    Floats,
+    cluster_sums,
+    matrix_power,
+    squared_norms,
+)
 from deconfounder.data.arguments import number
 from deconfounder.data.names import Name, unknown_name
 from deconfounder.data.study import Study
@@ -64,9 +69,7 @@ def summarise_population(
     total = weights * (naive.predictor - mean) + (0 if family == "gaussian" else residual)
     fixed = total - weights * ((causes - weights @ causes) @ naive.regression.slopes.estimate)
     errors = np.column_stack([total, fixed])
-    total_se, fixed_se = np.linalg.norm(
-        errors if study.clusters is None else summing_matrix(study.clusters) @ errors, axis=0
-    )
+    total_se, fixed_se = np.linalg.norm(cluster_sums(errors, study.clusters), axis=0)
     population = Population(
         outcome=study.names["outcome"][0],
         is_real=family == "gaussian",

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 
 from deconfounder.analyses.many_causes.model import linear_choice, named_trial
-from deconfounder.analyses.shared.bounds import COLUMNS
+from deconfounder.analyses.shared.bounds import COLUMNS, forest_chart
 from deconfounder.analyses.shared.models import is_linear
 from deconfounder.core.arrays import Floats
 from deconfounder.core.factor_rows import Sample, infer_latent
 from deconfounder.data.study import Study
 from deconfounder.outcomes.ridge import ridge_slopes
-from deconfounder.present.parts import Chart, Page, Table
+from deconfounder.present.parts import Page, Table
 from deconfounder.results import Result
 from deconfounder.wording import counted
 
@@ -98,13 +98,11 @@ def regularised_result(
             ),
         ),
         charts=(
-            Chart(
-                name="effects",
-                kind="forest",
-                title="Effects",
-                frame=effects[["naive", "estimate"]].mul(spread, axis=0),
-                caption=caption,
-                labels={"x": "Effect of one standard deviation of each cause"},
+            forest_chart(
+                effects[["naive", "estimate"]],
+                spread,
+                "Effect of one standard deviation of each cause",
+                caption,
             ),
         ),
     )

@@ -6,7 +6,14 @@ from dataclasses import dataclass, fields
 import numpy as np
 import pandas as pd
 
-from deconfounder.core.arrays import Bools, Floats, Ints, equal_rows, squared_norms, summing_matrix
+from deconfounder.core.arrays import (
+    Bools,
+    Floats,
+    Ints,
+    cluster_sums,
+    equal_rows,
+    squared_norms,
+)
 from deconfounder.core.blocks import spans
 from deconfounder.core.evidence import root_of_correlation
 from deconfounder.core.factor_rows import Sample
@@ -97,7 +104,7 @@ class OutcomeRegressions:
         scores = np.nan_to_num(self.residuals)
         for columns, rows, influence in self.patterns:
             scores[np.ix_(rows, columns)] *= influence
-        return scores if clusters is None else summing_matrix(clusters) @ scores
+        return cluster_sums(scores, clusters)
 
 
 def regress_outcomes(study: Study, role: str) -> OutcomeRegressions:
