@@ -19,9 +19,9 @@ import pandas as pd
 from arviz_stats.base import array_stats
 from timing import DATA, beside, best_of
 
-from deconfounder.core import factor_density
-from deconfounder.core.covariance import Covariance
-from deconfounder.core.factor_posterior import CHAINS, FactorSampler
+from deconfounder.core.latent.covariance import Covariance
+from deconfounder.core.posterior import factor_density
+from deconfounder.core.posterior.factor_posterior import CHAINS, FactorSampler
 
 RANK, SIZE = 5, 10
 jax.config.update("jax_enable_x64", True)

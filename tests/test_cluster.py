@@ -15,7 +15,8 @@ from support import ANALYSES, survey, words
 import deconfounder as dc
 from deconfounder.cli import main
 from deconfounder.core import cluster
-from deconfounder.data import streaming, text_files
+from deconfounder.data import streaming
+from deconfounder.data.files import text_files
 
 
 @pytest.fixture(scope="module")

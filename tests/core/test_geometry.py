@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
-from deconfounder.core import geometry
-from deconfounder.core.strength import odds_to_r2, r2_to_odds
+from deconfounder.core.bias import geometry
+from deconfounder.core.bias.strength import odds_to_r2, r2_to_odds
 
 seeds = st.integers(0, 10**6)
 

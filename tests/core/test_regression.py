@@ -3,9 +3,9 @@ import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
-from deconfounder.core.glm import fit_glm
-from deconfounder.core.projection import Projection
-from deconfounder.core.regression import regress
+from deconfounder.core.linear.glm import fit_glm
+from deconfounder.core.linear.projection import Projection
+from deconfounder.core.linear.regression import regress
 
 
 @pytest.mark.parametrize("n_groupings", [0, 1, 2])

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from deconfounder.core.cells import Cells, content_order, sorted_by
-from deconfounder.core.row_ridge import descend, products
+from deconfounder.core.latent.row_ridge import descend, products
 from deconfounder.core.short_vectors import table
 
 SEEDS = st.integers(0, 10**6)

@@ -5,10 +5,10 @@ from scipy import stats
 
 from deconfounder import ConvergenceError
 from deconfounder.checks import loo
-from deconfounder.core import factor_density, factor_posterior
-from deconfounder.core.covariance import Covariance
-from deconfounder.core.factor_posterior import FactorSampler, sample_unstructured
-from deconfounder.core.sparse_effects import sample_confounding
+from deconfounder.core.bias.sparse_effects import sample_confounding
+from deconfounder.core.latent.covariance import Covariance
+from deconfounder.core.posterior import factor_density, factor_posterior
+from deconfounder.core.posterior.factor_posterior import FactorSampler, sample_unstructured
 
 CORRELATION = np.array([[1, 0.5, 0.3], [0.5, 1, 0.2], [0.3, 0.2, 1]])
 
@@ -119,7 +119,7 @@ def test_diagnostics_and_smoothed_weights_agree_with_arviz():
     from arviz_stats.base import array_stats
     from scipy.signal import lfilter
 
-    from deconfounder.core.diagnostics import r_hat_and_effective_draws, smoothed_weights
+    from deconfounder.core.posterior.diagnostics import r_hat_and_effective_draws, smoothed_weights
 
     rng = np.random.default_rng(0)
     chains = np.array([lfilter([1], [1, -c], rng.normal(size=(4, 500))) for c in (0, 0.5, 0.95)])

@@ -9,7 +9,7 @@ from sklearn import mixture
 
 import deconfounder as dc
 from deconfounder import factors
-from deconfounder.core.poisson import Counts, Gamma, Side
+from deconfounder.core.latent.poisson import Counts, Gamma, Side
 
 
 def matched(found, truth):

@@ -10,9 +10,9 @@ from scipy.special import chdtrc
 from deconfounder import factors
 from deconfounder.checks.predictive import HeldOut, Trial, gain
 from deconfounder.core.arrays import Floats
-from deconfounder.core.factor_fit import largest_rank
-from deconfounder.core.families import NORMAL, POISSON, Families
-from deconfounder.core.regression import leading_components
+from deconfounder.core.latent.factor_fit import largest_rank
+from deconfounder.core.linear.families import NORMAL, POISSON, Families
+from deconfounder.core.linear.regression import leading_components
 from deconfounder.errors import InputError
 from deconfounder.factors.gaussian import PooledFactorAnalysis
 from deconfounder.present.progress import announce

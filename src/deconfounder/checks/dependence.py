@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from deconfounder.core.covariance import Covariance, wishart_roots
-from deconfounder.core.factor_fit import Noise, fit_factors
-from deconfounder.core.factor_posterior import canonical_form
+from deconfounder.core.latent.covariance import Covariance, wishart_roots
+from deconfounder.core.latent.factor_fit import Noise, fit_factors
+from deconfounder.core.posterior.factor_posterior import canonical_form
 
 SIGNIFICANCE = 0.01
 

@@ -11,7 +11,7 @@ from deconfounder.core.arrays import (
     squared_norms,
 )
 from deconfounder.core.blocks import map_blocks, spans
-from deconfounder.core.regression import leading_components
+from deconfounder.core.linear.regression import leading_components
 
 
 def equal_covariance_p(rows: Floats, group: Bools, clusters: Ints | None) -> float:

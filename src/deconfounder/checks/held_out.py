@@ -4,9 +4,9 @@ import numpy as np
 
 from deconfounder.core.arrays import Floats, Ints, settled
 from deconfounder.core.blocks import map_blocks
-from deconfounder.core.covariance import Covariance, is_formed
-from deconfounder.core.factor_fit import Factors, Noise, fit_factors
-from deconfounder.core.factor_rows import Sample
+from deconfounder.core.latent.covariance import Covariance, is_formed
+from deconfounder.core.latent.factor_fit import Factors, Noise, fit_factors
+from deconfounder.core.latent.factor_rows import Sample
 
 FOLDS = 5
 _PATIENCE = 3  # ranks tried beyond the best

@@ -4,8 +4,8 @@ import numpy as np
 from scipy.special import chdtri
 
 from deconfounder.core.arrays import Bools, squared_norms
-from deconfounder.core.covariance import Covariance
-from deconfounder.core.factor_fit import Factors, best_of_starts, fit_factors, largest_rank
+from deconfounder.core.latent.covariance import Covariance
+from deconfounder.core.latent.factor_fit import Factors, best_of_starts, fit_factors, largest_rank
 
 
 def _evidence(covariance: Covariance, rank: int) -> float:

@@ -4,8 +4,8 @@ import numpy as np
 from scipy.special import logsumexp
 
 from deconfounder.core.arrays import Floats
-from deconfounder.core.diagnostics import smoothed_weights
-from deconfounder.core.factor_posterior import FactorDraws
+from deconfounder.core.posterior.diagnostics import smoothed_weights
+from deconfounder.core.posterior.factor_posterior import FactorDraws
 
 MOST_ROWS = 2000
 _DRAWS = 1000

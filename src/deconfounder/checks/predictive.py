@@ -8,7 +8,7 @@ from scipy.special import logsumexp
 from deconfounder.checks.dependence import Dependence, against_bootstrap
 from deconfounder.checks.held_out import stable_order
 from deconfounder.core.arrays import Floats
-from deconfounder.core.covariance import Covariance
+from deconfounder.core.latent.covariance import Covariance
 from deconfounder.factors.protocol import FactorModel, Latent
 
 HELD_SHARE = 0.2

@@ -12,16 +12,16 @@ from deconfounder.checks.dependence import Dependence, linear_dependence
 from deconfounder.checks.held_out import FOLDS, assign_folds, score_ranks, stable_order
 from deconfounder.checks.identification import unidentified_columns
 from deconfounder.core.arrays import Bools, Floats, Ints, squared_norms
-from deconfounder.core.covariance import EXACT_COLUMNS, Covariance
-from deconfounder.core.factor_fit import Factors, Noise, best_of_starts, largest_rank
-from deconfounder.core.factor_posterior import (
+from deconfounder.core.latent.covariance import EXACT_COLUMNS, Covariance
+from deconfounder.core.latent.factor_fit import Factors, Noise, best_of_starts, largest_rank
+from deconfounder.core.latent.factor_rows import Sample
+from deconfounder.core.posterior.factor_posterior import (
     ROUGH,
     STRICT,
     FactorDraws,
     FactorSampler,
     sample_unstructured,
 )
-from deconfounder.core.factor_rows import Sample
 from deconfounder.errors import ConvergenceError
 from deconfounder.present.progress import announce
 from deconfounder.wording import counted

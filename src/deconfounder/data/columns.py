@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from deconfounder.core.arrays import Bools, Floats, Ints
+from deconfounder.data.files.spelling import parse_numbers, tidy_text
 from deconfounder.data.names import Name
-from deconfounder.data.spelling import parse_numbers, tidy_text
 from deconfounder.errors import InputError
 from deconfounder.wording import counted, listed
 

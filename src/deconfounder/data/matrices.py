@@ -7,8 +7,8 @@ import numpy as np
 import scipy.sparse
 
 from deconfounder.core.arrays import Floats
-from deconfounder.core.moments import Moments
-from deconfounder.core.poisson import Counts
+from deconfounder.core.latent.poisson import Counts
+from deconfounder.core.linear.moments import Moments
 from deconfounder.errors import InputError
 
 MOST_CELLS = 200_000_000

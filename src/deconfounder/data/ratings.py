@@ -16,9 +16,9 @@ import pyarrow.csv
 from deconfounder.core.arrays import Bools, Floats, Ints
 from deconfounder.core.cells import Cells, content_order, sorted_by, twin_columns
 from deconfounder.data.columns import numbers
-from deconfounder.data.files import has_types
+from deconfounder.data.files.formats import has_types
+from deconfounder.data.files.opening import open_bytes, reading
 from deconfounder.data.names import Name, assign_roles, expand
-from deconfounder.data.opening import open_bytes, reading
 from deconfounder.data.tables import Source, of_frame, open_table
 from deconfounder.errors import InputError
 from deconfounder.wording import counted, listed

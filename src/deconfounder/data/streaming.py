@@ -15,8 +15,8 @@ import pandas as pd
 
 from deconfounder.core.arrays import Floats, Ints
 from deconfounder.core.cluster import each_part, is_dask, is_distributed
-from deconfounder.core.moments import BlockRegression, Moments
-from deconfounder.core.regression import Slopes
+from deconfounder.core.linear.moments import BlockRegression, Moments
+from deconfounder.core.linear.regression import Slopes
 from deconfounder.data import columns
 from deconfounder.data.covariates import MOST_EXPANDED, Covariates, Encoder, Request
 from deconfounder.data.matrices import MOST_CELLS

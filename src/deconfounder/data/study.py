@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from deconfounder.core.arrays import Bools, Floats, Ints, renumbered
-from deconfounder.core.projection import Projection
+from deconfounder.core.linear.projection import Projection
 from deconfounder.data import columns
 from deconfounder.data import covariates as covariate_terms
 from deconfounder.data.covariates import Covariates

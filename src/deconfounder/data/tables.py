@@ -105,7 +105,7 @@ def _of_dask(frame: Any) -> Source:
 def open_table(data: Any, wanted: Sequence[Name] = ()) -> Source:
     """The ``wanted`` names say which line of a file is its header."""
     if isinstance(data, str | os.PathLike):
-        from deconfounder.data.files import open_file
+        from deconfounder.data.files.formats import open_file
 
         return open_file(Path(data).expanduser(), [n for n in wanted if isinstance(n, Hashable)])
     if isinstance(data, Source):

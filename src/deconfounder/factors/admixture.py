@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import digamma, gammaln, xlogy
 
 from deconfounder.core.arrays import Bools, Floats
-from deconfounder.core.fixed_point import accelerate
+from deconfounder.core.latent.fixed_point import accelerate
 from deconfounder.data.matrices import read_matrix
 from deconfounder.errors import InputError
 from deconfounder.factors import genotypes

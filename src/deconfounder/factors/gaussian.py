@@ -8,10 +8,10 @@ import numpy as np
 from deconfounder.core.arrays import Floats
 from deconfounder.core.blocks import serial_blas
 from deconfounder.core.cluster import using
-from deconfounder.core.covariance import Covariance, is_formed
-from deconfounder.core.factor_fit import Factors, Noise, fit_factors, largest_rank
-from deconfounder.core.factor_rows import Sample, infer_latent
-from deconfounder.core.moments import moments_of
+from deconfounder.core.latent.covariance import Covariance, is_formed
+from deconfounder.core.latent.factor_fit import Factors, Noise, fit_factors, largest_rank
+from deconfounder.core.latent.factor_rows import Sample, infer_latent
+from deconfounder.core.linear.moments import moments_of
 from deconfounder.data.arguments import rank_or_auto, whole_number
 from deconfounder.data.matrices import read_matrix, read_moments_or_matrix, require_usable
 from deconfounder.factors.settings import Fitted

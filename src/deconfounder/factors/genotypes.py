@@ -9,13 +9,13 @@ from functools import partial
 
 import numpy as np
 
-from deconfounder.core import alternating
 from deconfounder.core.arrays import Bools, Floats, matrix_power, squared_norms
-from deconfounder.core.fixed_point import accelerate
-from deconfounder.core.krylov import Lanczos
+from deconfounder.core.genome import alternating
 from deconfounder.core.lanes import LANES
-from deconfounder.data.cohort import Cohort
-from deconfounder.data.genotypes import open_genotypes
+from deconfounder.core.latent.fixed_point import accelerate
+from deconfounder.core.linear.krylov import Lanczos
+from deconfounder.data.genome.cohort import Cohort
+from deconfounder.data.genome.genotypes import open_genotypes
 from deconfounder.present.progress import announce
 
 FEWEST_VARIANTS = 1000

@@ -6,10 +6,10 @@ from typing import Any, Self
 import numpy as np
 
 from deconfounder.core.blocks import blas_for
-from deconfounder.core.families import Families
-from deconfounder.core.latent_traits import TraitState, first_coefficients
-from deconfounder.core.support_points import Support, fit_support, normal_grid
-from deconfounder.data.cohort import Cohort
+from deconfounder.core.latent.latent_traits import TraitState, first_coefficients
+from deconfounder.core.latent.support_points import Support, fit_support, normal_grid
+from deconfounder.core.linear.families import Families
+from deconfounder.data.genome.cohort import Cohort
 from deconfounder.data.matrices import read_matrix
 from deconfounder.factors import genotypes
 from deconfounder.factors.gaussian import GaussianLatent

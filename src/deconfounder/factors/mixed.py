@@ -7,8 +7,8 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from deconfounder.core.arrays import Floats
-from deconfounder.core.families import Families
-from deconfounder.core.support_points import Support, fit_support, posterior, statistics
+from deconfounder.core.latent.support_points import Support, fit_support, posterior, statistics
+from deconfounder.core.linear.families import Families
 from deconfounder.data.matrices import read_matrix, require_usable
 from deconfounder.factors.settings import Fitted
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from deconfounder.core.arrays import Floats, settled, squared_norms
 from deconfounder.core.blocks import serial_blas
-from deconfounder.core.families import Families
-from deconfounder.core.support_points import Support
+from deconfounder.core.latent.support_points import Support
+from deconfounder.core.linear.families import Families
 from deconfounder.factors.mixed import PointFit, best_support, read_mixed
 from deconfounder.factors.settings import Settings
 

@@ -8,7 +8,7 @@ from scipy.special import gammaln, xlogy
 
 from deconfounder.core.arrays import Floats
 from deconfounder.core.blocks import serial_blas
-from deconfounder.core.poisson import Counts, Gamma, Side
+from deconfounder.core.latent.poisson import Counts, Gamma, Side
 from deconfounder.data.matrices import read_counts, read_matrix
 from deconfounder.errors import InputError
 from deconfounder.factors.settings import Fitted, Settings

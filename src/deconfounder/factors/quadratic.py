@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from deconfounder.core.blocks import serial_blas
-from deconfounder.core.latent_traits import first_coefficients
-from deconfounder.core.support_points import Support, normal_grid
+from deconfounder.core.latent.latent_traits import first_coefficients
+from deconfounder.core.latent.support_points import Support, normal_grid
 from deconfounder.factors.mixed import PointFit, best_support, features, read_mixed
 from deconfounder.factors.settings import Settings
 

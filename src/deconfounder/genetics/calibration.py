@@ -6,8 +6,8 @@ import numpy as np
 from scipy.special import ndtri_exp
 
 from deconfounder.core.arrays import Floats
-from deconfounder.core.glm import fit_glm
-from deconfounder.core.tails import saddlepoint_log_p, student_log_p
+from deconfounder.core.genome.tails import saddlepoint_log_p, student_log_p
+from deconfounder.core.linear.glm import fit_glm
 from deconfounder.genetics.adjusted import Adjusted, Tests
 
 

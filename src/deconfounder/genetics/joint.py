@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from deconfounder.core import shrinkage
 from deconfounder.core.arrays import Floats, squared_norms
 from deconfounder.core.blocks import serial_blas
-from deconfounder.core.packed import PER_WORD
+from deconfounder.core.genome import shrinkage
+from deconfounder.core.genome.packed import PER_WORD
 from deconfounder.genetics.adjusted import Adjusted, Tests
 from deconfounder.genetics.segments import Segments
 from deconfounder.present.progress import announce

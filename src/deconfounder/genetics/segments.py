@@ -5,8 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from deconfounder.core import packed
 from deconfounder.core.arrays import Bools, Floats, Ints, renumbered
+from deconfounder.core.genome import packed
 from deconfounder.genetics.adjusted import Adjusted
 
 _MOST_GROUPS = 32

@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 from deconfounder.core.arrays import Bools, Floats, Ints, signs, squared_norms
-from deconfounder.core.krylov import Lanczos
 from deconfounder.core.lanes import LANES
-from deconfounder.data.cohort import Cohort
+from deconfounder.core.linear.krylov import Lanczos
+from deconfounder.data.genome.cohort import Cohort
 from deconfounder.present.progress import announce
 
 MOST_CHOSEN = 50

@@ -7,7 +7,7 @@ import numpy as np
 
 from deconfounder import factors
 from deconfounder.core.arrays import Bools, Floats
-from deconfounder.data.cohort import Cohort
+from deconfounder.data.genome.cohort import Cohort
 from deconfounder.factors import genotypes
 from deconfounder.factors.protocol import FactorModel
 from deconfounder.genetics.structure import standardising_weights

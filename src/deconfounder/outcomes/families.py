@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from deconfounder.core.arrays import Floats
-from deconfounder.core.glm import Link, fit_glm
+from deconfounder.core.linear.glm import Link, fit_glm
 
 Family = Literal["gaussian", "binomial", "probit", "poisson"]
 LINKS: dict[str, Link] = {"binomial": "logit", "probit": "probit", "poisson": "log"}

@@ -10,8 +10,8 @@ import numpy as np
 from scipy.special import chdtri
 
 from deconfounder.core.arrays import Bools, Floats, matrix_power
-from deconfounder.core.balancing import tilted_weights
-from deconfounder.core.two_stage import anderson_rubin
+from deconfounder.core.linear.balancing import tilted_weights
+from deconfounder.core.linear.two_stage import anderson_rubin
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

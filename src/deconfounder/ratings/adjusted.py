@@ -20,7 +20,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 from deconfounder.core.arrays import Bools, Floats
 from deconfounder.core.blocks import map_blocks
 from deconfounder.core.cells import Cells
-from deconfounder.core.row_ridge import descend
+from deconfounder.core.latent.row_ridge import descend
 from deconfounder.core.short_vectors import table
 from deconfounder.present.progress import announce
 from deconfounder.ratings.exposure import Exposure

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from deconfounder.core.arrays import Floats, Ints
-from deconfounder.core.regression import critical_t
+from deconfounder.core.linear.regression import critical_t
 
 
 @dataclass(frozen=True, eq=False)

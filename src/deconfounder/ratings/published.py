@@ -14,8 +14,8 @@ from scipy.special import digamma
 
 from deconfounder.core.arrays import Floats
 from deconfounder.core.cells import Cells
-from deconfounder.core.poisson import Counts, Gamma, Side
-from deconfounder.core.row_ridge import descend, products
+from deconfounder.core.latent.poisson import Counts, Gamma, Side
+from deconfounder.core.latent.row_ridge import descend, products
 from deconfounder.core.short_vectors import table
 from deconfounder.factors.poisson import SHAPE
 from deconfounder.present.progress import announce

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from deconfounder.core.arrays import Floats, Ints, cluster_sums
-from deconfounder.core.row_ridge import products
+from deconfounder.core.latent.row_ridge import products
 from deconfounder.core.short_vectors import table
 
 # Added to relative exposure before its logarithm or inverse, so that neither runs away near zero.

@@ -11,10 +11,10 @@ import pandas as pd
 from deconfounder.archive.atomic import PathLike, replacing
 from deconfounder.core.arrays import Floats, Ints, squared_norms
 from deconfounder.core.blocks import map_blocks, spans
-from deconfounder.core.packed import to_bed
+from deconfounder.core.genome.packed import to_bed
 from deconfounder.data.arguments import number, one_of, whole_number
-from deconfounder.data.genotypes import Genotypes, HeldRows
-from deconfounder.data.plink import BED_START
+from deconfounder.data.genome.genotypes import Genotypes, HeldRows
+from deconfounder.data.genome.plink import BED_START
 from deconfounder.errors import InputError
 
 # The shares of variance due to the variants, the hidden group and the noise.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from deconfounder.core.arrays import Floats, Ints
-from deconfounder.core.balancing import simplex_weights, tilted_weights
+from deconfounder.core.linear.balancing import simplex_weights, tilted_weights
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from deconfounder.core.arrays import Floats, Ints
-from deconfounder.core.balancing import simplex_weights
+from deconfounder.core.linear.balancing import simplex_weights
 from deconfounder.synthetic.estimators import (
     Design,
     Estimator,

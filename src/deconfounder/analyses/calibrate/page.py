@@ -5,8 +5,8 @@ import pandas as pd
 from scipy.special import ndtr, ndtri
 
 from deconfounder.analyses.shared.bounds import COLUMNS, forest_chart
+from deconfounder.core.bias.empirical_null import Controls, Null
 from deconfounder.core.blocks import spans
-from deconfounder.core.empirical_null import Controls, Null
 from deconfounder.present.cells import cell
 from deconfounder.present.parts import Chart, Page, Table
 from deconfounder.wording import counted, named, p_value, percent

@@ -6,9 +6,9 @@ import numpy as np
 
 from deconfounder.analyses.control_outcomes.measures import Measures
 from deconfounder.core.arrays import Floats, Ints, cluster_sums, squared_norms
-from deconfounder.core.glm import fit_glm
-from deconfounder.core.regression import critical_t
-from deconfounder.core.two_stage import WEAK
+from deconfounder.core.linear.glm import fit_glm
+from deconfounder.core.linear.regression import critical_t
+from deconfounder.core.linear.two_stage import WEAK
 from deconfounder.outcomes.split_controls import Bridge, Instruments, Rows, fit_bridge
 
 _FEW_TARGETS = 30

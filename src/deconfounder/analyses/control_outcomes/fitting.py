@@ -21,8 +21,8 @@ from deconfounder.analyses.shared.least_squares import choose_errors, labels, re
 from deconfounder.analyses.shared.models import resolve_model
 from deconfounder.core.arrays import Floats, cluster_sums
 from deconfounder.core.blocks import blas_for
-from deconfounder.core.families import Families
-from deconfounder.core.two_stage import WEAK
+from deconfounder.core.linear.families import Families
+from deconfounder.core.linear.two_stage import WEAK
 from deconfounder.data.study import Study
 from deconfounder.errors import InputError
 from deconfounder.outcomes.split_controls import Rows

@@ -14,11 +14,11 @@ from deconfounder.analyses.shared.least_squares import labels, residual_sample
 from deconfounder.analyses.shared.models import is_linear
 from deconfounder.checks.structure import LinearStructure
 from deconfounder.core.arrays import Floats, Ints, squared_norms
-from deconfounder.core.factor_fit import Factors, largest_rank
-from deconfounder.core.factor_rows import infer_latent
-from deconfounder.core.projection import COLLINEAR
-from deconfounder.core.regression import leading_components
-from deconfounder.core.two_stage import WEAK
+from deconfounder.core.latent.factor_fit import Factors, largest_rank
+from deconfounder.core.latent.factor_rows import infer_latent
+from deconfounder.core.linear.projection import COLLINEAR
+from deconfounder.core.linear.regression import leading_components
+from deconfounder.core.linear.two_stage import WEAK
 from deconfounder.data.arguments import rank_or_auto
 from deconfounder.data.study import Study
 from deconfounder.errors import InputError

@@ -88,7 +88,7 @@ def gwas(
     from deconfounder.analyses.gwas.reading import read_groups
     from deconfounder.core.cluster import using
     from deconfounder.data.arguments import level_and_seed, number, one_of
-    from deconfounder.data.genotypes import open_genotypes
+    from deconfounder.data.genome.genotypes import open_genotypes
     from deconfounder.present.progress import showing_progress
 
     level, seed = level_and_seed(level, seed)
@@ -123,7 +123,7 @@ def ancestry(
     ----------"""
     from deconfounder.analyses.gwas.population import Options, describe_ancestry
     from deconfounder.core.cluster import using
-    from deconfounder.data.genotypes import open_genotypes
+    from deconfounder.data.genome.genotypes import open_genotypes
     from deconfounder.present.progress import showing_progress
 
     options = Options.checked(model, rank, min_frequency, max_missing, seed)

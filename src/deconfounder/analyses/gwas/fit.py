@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.special import ndtri, ndtri_exp
 
 from deconfounder.core.arrays import Floats
-from deconfounder.core.regression import critical_t
+from deconfounder.core.linear.regression import critical_t
 from deconfounder.data.arguments import number
 from deconfounder.present.parts import Page
 

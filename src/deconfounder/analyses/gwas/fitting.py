@@ -16,8 +16,8 @@ from deconfounder.analyses.gwas.population import (
 )
 from deconfounder.analyses.gwas.reading import Group
 from deconfounder.core.arrays import squared_norms
-from deconfounder.data.genotypes import Genotypes
-from deconfounder.data.phenotypes import Trait
+from deconfounder.data.genome.genotypes import Genotypes
+from deconfounder.data.genome.phenotypes import Trait
 from deconfounder.errors import InputError
 from deconfounder.genetics.adjusted import Adjusted, Tests, null_logistic
 from deconfounder.genetics.structure import confounding_reach

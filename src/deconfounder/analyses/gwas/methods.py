@@ -7,7 +7,7 @@ import numpy as np
 
 from deconfounder.analyses.gwas.population import Population
 from deconfounder.core.arrays import Floats
-from deconfounder.core.shrinkage import shrink
+from deconfounder.core.genome.shrinkage import shrink
 from deconfounder.genetics.adjusted import Adjusted, Tests, null_logistic
 from deconfounder.genetics.calibration import calibrated, modelled_variance
 from deconfounder.genetics.joint import debiased, fit_jointly

@@ -13,7 +13,7 @@ from deconfounder.analyses.shared.factor_parts import (
 )
 from deconfounder.checks.predictive import HeldOut, Trial
 from deconfounder.core.arrays import Floats
-from deconfounder.data.cohort import Cohort
+from deconfounder.data.genome.cohort import Cohort
 from deconfounder.genetics.structure import Structure
 from deconfounder.genetics.substitutes import fit_substitute, thinned
 from deconfounder.present.parts import Page

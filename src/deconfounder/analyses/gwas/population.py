@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from deconfounder.core.arrays import Bools, Floats, Ints
-from deconfounder.core.projection import Projection
+from deconfounder.core.linear.projection import Projection
 from deconfounder.data.arguments import number, rank_or_auto, whole_number
-from deconfounder.data.cohort import Cohort
-from deconfounder.data.genotypes import Genotypes
+from deconfounder.data.genome.cohort import Cohort
+from deconfounder.data.genome.genotypes import Genotypes
 from deconfounder.errors import InputError
 from deconfounder.genetics.adjusted import Adjusted
 from deconfounder.genetics.segments import halves, is_linked, split_genome

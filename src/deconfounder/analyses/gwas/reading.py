@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from deconfounder.core.arrays import Floats, Ints, equal_rows
-from deconfounder.core.projection import Projection
+from deconfounder.core.linear.projection import Projection
 from deconfounder.data import covariates as terms
 from deconfounder.data.columns import require_variation
-from deconfounder.data.genotypes import Genotypes
+from deconfounder.data.genome.genotypes import Genotypes
+from deconfounder.data.genome.people import join
+from deconfounder.data.genome.phenotypes import PersonCovariates, Trait, read_traits
 from deconfounder.data.names import as_names, expand
-from deconfounder.data.people import join
-from deconfounder.data.phenotypes import PersonCovariates, Trait, read_traits
 from deconfounder.errors import InputError
 from deconfounder.wording import counted, listed
 

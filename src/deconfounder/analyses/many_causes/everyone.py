@@ -10,7 +10,7 @@ from deconfounder.analyses.many_causes.outcome import OutcomeRegression
 from deconfounder.analyses.many_causes.queries import Population
 from deconfounder.analyses.many_causes.selection import Selection, covariance_along, factor_axes
 from deconfounder.core.arrays import Floats, cluster_sums, squared_norms
-from deconfounder.core.projection import Projection
+from deconfounder.core.linear.projection import Projection
 from deconfounder.present.parts import Page
 from deconfounder.wording import p_value, percent
 

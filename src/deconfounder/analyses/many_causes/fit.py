@@ -16,8 +16,8 @@ from deconfounder.analyses.many_causes.queries import (
 from deconfounder.analyses.many_causes.regions import Regions
 from deconfounder.analyses.shared.bounds import contrast_weights, positions
 from deconfounder.core.arrays import Bools, Floats, Ints, squared_norms
-from deconfounder.core.evidence import Evidence
-from deconfounder.core.sparse_effects import Posterior, sample_confounding
+from deconfounder.core.bias.evidence import Evidence
+from deconfounder.core.bias.sparse_effects import Posterior, sample_confounding
 from deconfounder.data.arguments import number
 from deconfounder.errors import InputError
 from deconfounder.outcomes.curvature import Curvature

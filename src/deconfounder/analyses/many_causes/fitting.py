@@ -31,11 +31,11 @@ from deconfounder.analyses.shared.least_squares import (
 )
 from deconfounder.analyses.shared.models import resolve_model
 from deconfounder.core.arrays import Floats, squared_norms
+from deconfounder.core.bias.evidence import Evidence
 from deconfounder.core.blocks import blas_for
-from deconfounder.core.evidence import Evidence
-from deconfounder.core.factor_rows import Sample
-from deconfounder.core.families import Families
-from deconfounder.core.regression import Errors
+from deconfounder.core.latent.factor_rows import Sample
+from deconfounder.core.linear.families import Families
+from deconfounder.core.linear.regression import Errors
 from deconfounder.data.arguments import one_of
 from deconfounder.data.names import Name
 from deconfounder.data.study import Study

@@ -12,9 +12,9 @@ from deconfounder.analyses.many_causes.confounding import (
 from deconfounder.analyses.shared.factor_parts import linear_page, principal_loadings
 from deconfounder.checks.structure import LinearStructure, RankChoice
 from deconfounder.core.arrays import Floats, aligned, matrix_power, squared_norms
-from deconfounder.core.factor_fit import Factors
-from deconfounder.core.factor_posterior import FactorDraws
-from deconfounder.core.factor_rows import infer_latent
+from deconfounder.core.latent.factor_fit import Factors
+from deconfounder.core.latent.factor_rows import infer_latent
+from deconfounder.core.posterior.factor_posterior import FactorDraws
 from deconfounder.data.study import Study
 from deconfounder.factors.gaussian import GaussianLatent
 from deconfounder.present.parts import Page

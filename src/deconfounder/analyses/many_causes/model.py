@@ -21,9 +21,9 @@ from deconfounder.checks import comparison
 from deconfounder.checks.predictive import HeldOut, Trial, gain
 from deconfounder.checks.structure import LinearStructure, RankChoice
 from deconfounder.core.arrays import Floats
-from deconfounder.core.factor_fit import largest_rank
-from deconfounder.core.factor_rows import Sample
-from deconfounder.core.families import Families
+from deconfounder.core.latent.factor_fit import largest_rank
+from deconfounder.core.latent.factor_rows import Sample
+from deconfounder.core.linear.families import Families
 from deconfounder.data.arguments import rank_or_auto, whole_number
 from deconfounder.data.study import Study
 from deconfounder.errors import InputError

@@ -17,7 +17,7 @@ from deconfounder.checks.comparison import looks_normal
 from deconfounder.checks.predictive import Trial
 from deconfounder.core.arrays import Bools, Floats, Ints, aligned, matrix_power, squared_norms
 from deconfounder.core.blocks import map_blocks
-from deconfounder.core.factor_rows import Sample
+from deconfounder.core.latent.factor_rows import Sample
 from deconfounder.data.study import Study
 from deconfounder.factors import FactorFit, Latent
 from deconfounder.factors.mixed import PointFit

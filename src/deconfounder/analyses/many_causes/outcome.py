@@ -7,8 +7,8 @@ import numpy as np
 
 from deconfounder.analyses.shared.least_squares import checked_regression, independent_residuals
 from deconfounder.core.arrays import Floats, Ints, cluster_sums, squared_norms
-from deconfounder.core.projection import Projection, unit_columns
-from deconfounder.core.regression import Regression
+from deconfounder.core.linear.projection import Projection, unit_columns
+from deconfounder.core.linear.regression import Regression
 from deconfounder.data.covariates import indicators
 from deconfounder.data.names import Name
 from deconfounder.data.study import Study

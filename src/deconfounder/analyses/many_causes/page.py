@@ -17,7 +17,7 @@ from deconfounder.analyses.shared.bounds import (
 )
 from deconfounder.analyses.shared.strength import steps_up_to
 from deconfounder.core.arrays import Floats, Ints, squared_norms
-from deconfounder.core.geometry import quantile
+from deconfounder.core.bias.geometry import quantile
 from deconfounder.present.parts import Page, Table
 from deconfounder.wording import counted, named, percent
 

@@ -19,9 +19,9 @@ from deconfounder.analyses.shared.least_squares import (
     labels,
 )
 from deconfounder.core.arrays import Floats, Ints
-from deconfounder.core.evidence import root_of_correlation
-from deconfounder.core.regression import Errors
-from deconfounder.core.two_stage import REFUTED, Proxies, ProxyFit
+from deconfounder.core.bias.evidence import root_of_correlation
+from deconfounder.core.linear.regression import Errors
+from deconfounder.core.linear.two_stage import REFUTED, Proxies, ProxyFit
 from deconfounder.data import covariates as terms
 from deconfounder.data.names import Name
 from deconfounder.data.study import Study

@@ -14,8 +14,8 @@ from deconfounder.analyses.many_causes.outcome import regress_outcome
 from deconfounder.analyses.shared.least_squares import labels
 from deconfounder.checks.held_out import assign_folds
 from deconfounder.core.arrays import Floats, Ints
-from deconfounder.core.projection import Projection
-from deconfounder.core.regression import Errors
+from deconfounder.core.linear.projection import Projection
+from deconfounder.core.linear.regression import Errors
 from deconfounder.data.arguments import one_of
 from deconfounder.data.study import Study
 from deconfounder.errors import InputError

@@ -14,9 +14,9 @@ from deconfounder.analyses.shared.bounds import (
     spanning,
     zero_at_nulls,
 )
-from deconfounder.core import geometry
 from deconfounder.core.arrays import Floats, Ints
-from deconfounder.core.geometry import Draws, LeastConfounding
+from deconfounder.core.bias import geometry
+from deconfounder.core.bias.geometry import Draws, LeastConfounding
 
 if TYPE_CHECKING:
     from deconfounder.analyses.many_causes.fit import CausesFit

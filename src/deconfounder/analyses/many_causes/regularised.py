@@ -9,7 +9,7 @@ from deconfounder.analyses.many_causes.model import linear_choice, named_trial
 from deconfounder.analyses.shared.bounds import COLUMNS, forest_chart
 from deconfounder.analyses.shared.models import is_linear
 from deconfounder.core.arrays import Floats
-from deconfounder.core.factor_rows import Sample, infer_latent
+from deconfounder.core.latent.factor_rows import Sample, infer_latent
 from deconfounder.data.study import Study
 from deconfounder.outcomes.ridge import ridge_slopes
 from deconfounder.present.parts import Page, Table

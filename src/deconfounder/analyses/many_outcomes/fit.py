@@ -11,7 +11,7 @@ from deconfounder.analyses.many_outcomes.regions import Regions
 from deconfounder.analyses.shared.bounds import contrast_weights, positions
 from deconfounder.analyses.shared.strength import Scale, Strength
 from deconfounder.core.arrays import Floats, Ints
-from deconfounder.core.evidence import Evidence
+from deconfounder.core.bias.evidence import Evidence
 from deconfounder.data.arguments import number
 from deconfounder.present.parts import Page
 from deconfounder.results import Result

@@ -27,11 +27,11 @@ from deconfounder.analyses.shared.least_squares import (
 from deconfounder.analyses.shared.strength import Scale
 from deconfounder.checks.structure import LinearStructure, RankChoice
 from deconfounder.core.arrays import Floats, squared_norms
+from deconfounder.core.bias.evidence import Evidence
 from deconfounder.core.blocks import blas_for
-from deconfounder.core.evidence import Evidence
-from deconfounder.core.factor_posterior import ROUGH, FactorDraws
-from deconfounder.core.projection import unit_columns
-from deconfounder.core.regression import Errors
+from deconfounder.core.linear.projection import unit_columns
+from deconfounder.core.linear.regression import Errors
+from deconfounder.core.posterior.factor_posterior import ROUGH, FactorDraws
 from deconfounder.data.arguments import rank_or_auto
 from deconfounder.data.study import Study
 from deconfounder.errors import ConvergenceError

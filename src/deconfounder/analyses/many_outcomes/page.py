@@ -17,10 +17,10 @@ from deconfounder.analyses.shared.bounds import (
     strength_chart,
 )
 from deconfounder.core.arrays import Floats, Ints
-from deconfounder.core.geometry import quantile
-from deconfounder.core.regression import critical_t
-from deconfounder.core.single_outcome import point_robustness
-from deconfounder.core.strength import radius_to_r2, squared_radius
+from deconfounder.core.bias.geometry import quantile
+from deconfounder.core.bias.single_outcome import point_robustness
+from deconfounder.core.bias.strength import radius_to_r2, squared_radius
+from deconfounder.core.linear.regression import critical_t
 from deconfounder.present.parts import Chart, Page, Table
 from deconfounder.wording import counted, named, percent
 

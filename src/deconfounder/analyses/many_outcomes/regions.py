@@ -13,11 +13,11 @@ from deconfounder.analyses.shared.bounds import (
     zero_at_nulls,
 )
 from deconfounder.analyses.shared.strength import Strength
-from deconfounder.core import geometry
 from deconfounder.core.arrays import Floats, Ints
-from deconfounder.core.evidence import Evidence
-from deconfounder.core.geometry import Region
-from deconfounder.core.strength import radius_to_r2, squared_radius
+from deconfounder.core.bias import geometry
+from deconfounder.core.bias.evidence import Evidence
+from deconfounder.core.bias.geometry import Region
+from deconfounder.core.bias.strength import radius_to_r2, squared_radius
 
 
 class Regions:

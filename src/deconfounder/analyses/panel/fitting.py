@@ -7,8 +7,8 @@ import numpy as np
 from deconfounder.analyses.panel.uncertainty import Uncertainty, measure_uncertainty
 from deconfounder.core.arrays import Floats, Ints
 from deconfounder.core.blocks import serial_blas
-from deconfounder.core.projection import Projection
-from deconfounder.core.regression import regress
+from deconfounder.core.linear.projection import Projection
+from deconfounder.core.linear.regression import regress
 from deconfounder.data.arguments import rank_or_auto
 from deconfounder.data.panels import Panel
 from deconfounder.errors import InputError

@@ -9,7 +9,7 @@ from deconfounder.analyses.panel.fitting import PanelFit
 from deconfounder.analyses.panel.uncertainty import averages
 from deconfounder.analyses.shared.bounds import effect_sentence
 from deconfounder.core.arrays import Floats
-from deconfounder.core.regression import critical_t
+from deconfounder.core.linear.regression import critical_t
 from deconfounder.data.panels import Panel, period_text
 from deconfounder.present.cells import cell
 from deconfounder.present.parts import Chart, Page, Table

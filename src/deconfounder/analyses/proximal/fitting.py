@@ -13,8 +13,8 @@ from deconfounder.analyses.shared.least_squares import (
     independent_residuals,
     labels,
 )
-from deconfounder.core.regression import Errors
-from deconfounder.core.two_stage import REFUTED, Proxies, ProxyFit
+from deconfounder.core.linear.regression import Errors
+from deconfounder.core.linear.two_stage import REFUTED, Proxies, ProxyFit
 from deconfounder.data.arguments import rank_or_auto, whole_number
 from deconfounder.data.study import Study
 from deconfounder.errors import InputError

@@ -8,7 +8,7 @@ import pandas as pd
 from deconfounder.analyses.sensitivity.page import describe
 from deconfounder.analyses.shared.strength import Scale, Strength
 from deconfounder.core.arrays import Floats
-from deconfounder.core.single_outcome import Estimates, benchmark_strength
+from deconfounder.core.bias.single_outcome import Estimates, benchmark_strength
 from deconfounder.data.arguments import number
 from deconfounder.data.names import Name
 from deconfounder.errors import InputError

@@ -19,8 +19,8 @@ from deconfounder.analyses.shared.bounds import positions
 from deconfounder.analyses.shared.least_squares import choose_errors, labels, regress_outcomes
 from deconfounder.analyses.shared.strength import Scale
 from deconfounder.core.arrays import Floats
-from deconfounder.core.regression import Errors
-from deconfounder.core.single_outcome import Estimates
+from deconfounder.core.bias.single_outcome import Estimates
+from deconfounder.core.linear.regression import Errors
 from deconfounder.data.estimates import read_covariance, read_estimates, require_rows
 from deconfounder.data.names import Name, as_names
 from deconfounder.data.study import Study

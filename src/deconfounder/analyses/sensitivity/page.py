@@ -11,7 +11,7 @@ from deconfounder.analyses.shared.benchmarks import benchmark_table
 from deconfounder.analyses.shared.bounds import MOST_SHOWN, forest_chart, nest, strength_chart
 from deconfounder.analyses.shared.strength import Strength
 from deconfounder.core.arrays import Floats, signs
-from deconfounder.core.regression import critical_t
+from deconfounder.core.linear.regression import critical_t
 from deconfounder.present.cells import cell
 from deconfounder.present.parts import Chart, Page, Table
 from deconfounder.wording import percent

@@ -9,8 +9,8 @@ import pandas as pd
 from deconfounder.analyses.shared.least_squares import labels
 from deconfounder.checks.held_out import stable_order
 from deconfounder.core.arrays import Floats, Ints
-from deconfounder.core.glm import fit_glm
-from deconfounder.core.strength import r2_to_odds, squared_radius
+from deconfounder.core.bias.strength import r2_to_odds, squared_radius
+from deconfounder.core.linear.glm import fit_glm
 from deconfounder.data.names import Name, as_names, expand
 from deconfounder.data.study import Study
 from deconfounder.present.parts import Table

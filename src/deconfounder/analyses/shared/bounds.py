@@ -8,7 +8,7 @@ import pandas as pd
 
 from deconfounder.analyses.shared.least_squares import labels
 from deconfounder.core.arrays import Floats, Ints
-from deconfounder.core.geometry import LeastConfounding
+from deconfounder.core.bias.geometry import LeastConfounding
 from deconfounder.data.arguments import number
 from deconfounder.data.names import Name, as_names, expand, unknown_name
 from deconfounder.errors import InputError

@@ -8,7 +8,7 @@ from deconfounder.checks.held_out import stable_order
 from deconfounder.checks.predictive import HeldOut, Trial
 from deconfounder.checks.structure import LinearStructure, RankChoice
 from deconfounder.core.arrays import Floats, signs, squared_norms
-from deconfounder.core.factor_posterior import Diagnostics
+from deconfounder.core.posterior.factor_posterior import Diagnostics
 from deconfounder.factors.gaussian import PPCA, PooledFactorAnalysis
 from deconfounder.present.parts import Chart, Page, Table
 from deconfounder.wording import counted, p_value

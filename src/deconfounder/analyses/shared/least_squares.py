@@ -14,11 +14,16 @@ from deconfounder.core.arrays import (
     equal_rows,
     squared_norms,
 )
+from deconfounder.core.bias.evidence import root_of_correlation
 from deconfounder.core.blocks import map_blocks, spans
-from deconfounder.core.evidence import root_of_correlation
-from deconfounder.core.factor_rows import Sample
-from deconfounder.core.projection import COLLINEAR, Projection, independent_columns, unit_columns
-from deconfounder.core.regression import Errors, Regression, Slopes, effective_count, regress
+from deconfounder.core.latent.factor_rows import Sample
+from deconfounder.core.linear.projection import (
+    COLLINEAR,
+    Projection,
+    independent_columns,
+    unit_columns,
+)
+from deconfounder.core.linear.regression import Errors, Regression, Slopes, effective_count, regress
 from deconfounder.data.arguments import one_of
 from deconfounder.data.names import Name
 from deconfounder.data.study import Study

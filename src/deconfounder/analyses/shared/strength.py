@@ -7,7 +7,7 @@ import pandas as pd
 
 from deconfounder.analyses.shared.benchmarks import benchmark_terms, group_name
 from deconfounder.core.arrays import Floats
-from deconfounder.core.strength import odds_to_r2, r2_to_odds, radius_to_r2, squared_radius
+from deconfounder.core.bias.strength import odds_to_r2, r2_to_odds, radius_to_r2, squared_radius
 from deconfounder.data.arguments import number
 from deconfounder.data.names import Name, as_names
 from deconfounder.errors import InputError

@@ -10,7 +10,7 @@ import numpy as np
 
 from deconfounder.core.arrays import Floats, squared_norms
 from deconfounder.core.blocks import spans
-from deconfounder.core.families import Families
+from deconfounder.core.linear.families import Families
 
 LEAST_VARIANCE = 1e-3
 _COEFFICIENT_SD = 5.0

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from deconfounder.core import cluster, packed
+from deconfounder.core import cluster
 from deconfounder.core.arrays import Bools, Floats, Ints
 from deconfounder.core.blocks import each_block
-from deconfounder.data.genotypes import Genotypes, HeldRows
+from deconfounder.core.genome import packed
+from deconfounder.data.genome.genotypes import Genotypes, HeldRows
 
 # Enough variants to repay the building of a table, and few enough for their sums to stay in cache.
 _BLOCK_VARIANTS = 4000

@@ -10,10 +10,10 @@ import pandas as pd
 
 from deconfounder.core.arrays import Ints
 from deconfounder.core.blocks import spans
-from deconfounder.core.packed import to_bed
-from deconfounder.data.genotypes import Genotypes
-from deconfounder.data.opening import open_bytes, reading
-from deconfounder.data.text_files import read_spaced
+from deconfounder.core.genome.packed import to_bed
+from deconfounder.data.files.opening import open_bytes, reading
+from deconfounder.data.files.text_files import read_spaced
+from deconfounder.data.genome.genotypes import Genotypes
 from deconfounder.errors import InputError
 from deconfounder.wording import listed
 

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from deconfounder.core.arrays import Floats, signs, squared_norms
-from deconfounder.core.covariance import EXACT_COLUMNS, Covariance
+from deconfounder.core.latent.covariance import EXACT_COLUMNS, Covariance
 
 # "free" is maximum likelihood. "pooled" is the posterior mode when each log noise variance is
 # N(their mean, 1) on the correlation scale, which keeps them off zero. "equal" is PPCA.

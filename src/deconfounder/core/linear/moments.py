@@ -9,8 +9,8 @@ import numpy as np
 
 from deconfounder.core.arrays import Floats, Ints, matrix_power, squared_norms, summing_matrix
 from deconfounder.core.blocks import each_block, spans
-from deconfounder.core.projection import independent_columns, unit_columns
-from deconfounder.core.regression import Slopes, cluster_variance, row_variance
+from deconfounder.core.linear.projection import independent_columns, unit_columns
+from deconfounder.core.linear.regression import Slopes, cluster_variance, row_variance
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -10,7 +10,7 @@ import numpy as np
 
 from deconfounder.core.arrays import Floats
 from deconfounder.core.compiled import assign, dot, kernel
-from deconfounder.core.factor_density import Target, log_density
+from deconfounder.core.posterior.factor_density import Target, log_density
 
 _MAX_DEPTH = 10
 _DIVERGENT_ENERGY = 1000.0

@@ -8,10 +8,10 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import stdtrit
 
-from deconfounder.core import geometry
 from deconfounder.core.arrays import Bools, Floats, Ints, matrix_power, signs, squared_norms
+from deconfounder.core.bias import geometry
+from deconfounder.core.bias.geometry import Draws, LeastConfounding, Region
 from deconfounder.core.blocks import map_blocks, spans
-from deconfounder.core.geometry import Draws, LeastConfounding, Region
 
 
 @lru_cache(maxsize=256)

@@ -8,8 +8,8 @@ import scipy.sparse
 
 from deconfounder.core.arrays import Bools, Floats, Ints, squared_norms
 from deconfounder.core.blocks import spans
-from deconfounder.core.covariance import Covariance, is_formed
-from deconfounder.core.factor_fit import Factors, Noise, fit_factors
+from deconfounder.core.latent.covariance import Covariance, is_formed
+from deconfounder.core.latent.factor_fit import Factors, Noise, fit_factors
 
 
 def infer_latent(rows: Floats, factors: Factors) -> tuple[Floats, Floats, Floats]:

@@ -12,7 +12,7 @@ import scipy.sparse
 
 from deconfounder.core.arrays import Bools, Ints
 from deconfounder.core.blocks import spans
-from deconfounder.core.packed import to_bed
+from deconfounder.core.genome.packed import to_bed
 from deconfounder.errors import InputError
 
 MOST_CALLS = 40_000_000_000
@@ -52,7 +52,7 @@ class HeldRows:
 
 def open_genotypes(source: Any, chromosomes: Any = None) -> Genotypes:
     if isinstance(source, str | os.PathLike | Genotypes):
-        from deconfounder.data.plink import open_fileset
+        from deconfounder.data.genome.plink import open_fileset
 
         if chromosomes is not None:
             raise InputError("`chromosomes` is for arrays. A fileset names its own.")

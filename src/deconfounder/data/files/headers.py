@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
+from deconfounder.data.files.spelling import MISSING
 from deconfounder.data.names import Name, is_pattern
-from deconfounder.data.spelling import MISSING
 
 HEAD_ROWS = 40
 _NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")

@@ -8,8 +8,8 @@ from scipy.special import stdtrit
 
 from deconfounder.core.arrays import Floats, Ints, squared_norms, summing_matrix
 from deconfounder.core.blocks import map_blocks, spans
-from deconfounder.core.covariance import Covariance
-from deconfounder.core.projection import Projection
+from deconfounder.core.latent.covariance import Covariance
+from deconfounder.core.linear.projection import Projection
 
 Errors = Literal["auto", "classical", "robust"]
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from deconfounder.core import factor_density
 from deconfounder.core.arrays import (
     Floats,
     Ints,
@@ -15,10 +14,11 @@ from deconfounder.core.arrays import (
     squared_norms,
 )
 from deconfounder.core.blocks import map_blocks, spans
-from deconfounder.core.covariance import Covariance, wishart_roots
-from deconfounder.core.diagnostics import r_hat_and_effective_draws
-from deconfounder.core.factor_fit import best_of_starts
-from deconfounder.core.nuts import run_chain
+from deconfounder.core.latent.covariance import Covariance, wishart_roots
+from deconfounder.core.latent.factor_fit import best_of_starts
+from deconfounder.core.posterior import factor_density
+from deconfounder.core.posterior.diagnostics import r_hat_and_effective_draws
+from deconfounder.core.posterior.nuts import run_chain
 from deconfounder.errors import ConvergenceError
 
 CHAINS = 4

@@ -8,11 +8,11 @@ import pandas as pd
 
 from deconfounder.core.arrays import Bools, Floats, Ints
 from deconfounder.data import columns, covariates
-from deconfounder.data.genotypes import Genotypes
+from deconfounder.data.files.spelling import tidy_text
+from deconfounder.data.files.text_files import of_text
+from deconfounder.data.genome.genotypes import Genotypes
+from deconfounder.data.genome.people import Joined
 from deconfounder.data.names import Name, as_names, assign_roles
-from deconfounder.data.people import Joined
-from deconfounder.data.spelling import tidy_text
-from deconfounder.data.text_files import of_text
 from deconfounder.errors import InputError
 from deconfounder.wording import counted, listed, named
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import pandas as pd
 
-from deconfounder.data.headers import HEAD_ROWS, as_asked, header_score
+from deconfounder.data.files.headers import HEAD_ROWS, as_asked, header_score
+from deconfounder.data.files.opening import reading
+from deconfounder.data.files.spelling import MISSING, retyped
+from deconfounder.data.files.text_files import open_text
 from deconfounder.data.names import Name
-from deconfounder.data.opening import reading
-from deconfounder.data.spelling import MISSING, retyped
 from deconfounder.data.tables import Source, of_frame
-from deconfounder.data.text_files import open_text
 from deconfounder.errors import InputError
 
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}

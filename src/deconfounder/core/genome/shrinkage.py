@@ -6,8 +6,8 @@ import numpy as np
 
 from deconfounder.core.arrays import Floats, Ints
 from deconfounder.core.compiled import dot, kernel
-from deconfounder.core.fixed_point import accelerate
-from deconfounder.core.packed import single_dot, unpack
+from deconfounder.core.genome.packed import single_dot, unpack
+from deconfounder.core.latent.fixed_point import accelerate
 
 
 def prior_variances(estimates: Floats, errors: Floats) -> Floats:

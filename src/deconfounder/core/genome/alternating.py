@@ -8,10 +8,10 @@ from functools import cache
 
 import numpy as np
 
-from deconfounder.core import packed
 from deconfounder.core.arrays import Bools, Floats, Ints
 from deconfounder.core.compiled import kernel
-from deconfounder.core.variant_regression import logistic
+from deconfounder.core.genome import packed
+from deconfounder.core.genome.variant_regression import logistic
 
 LEAST = 1e-5
 # In one step a share or frequency may lose all but this part of its distance from a limit.

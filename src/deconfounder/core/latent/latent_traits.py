@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from deconfounder.core.arrays import Floats, matrix_power
-from deconfounder.core.covariance import Covariance
-from deconfounder.core.factor_fit import fit_factors
-from deconfounder.core.families import Families
-from deconfounder.core.support_points import LEAST_VARIANCE
+from deconfounder.core.latent.covariance import Covariance
+from deconfounder.core.latent.factor_fit import fit_factors
+from deconfounder.core.latent.support_points import LEAST_VARIANCE
+from deconfounder.core.linear.families import Families
 
 _RIDGE = 0.04
 

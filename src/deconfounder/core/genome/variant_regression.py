@@ -7,7 +7,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from deconfounder.core.arrays import Floats, Ints
 from deconfounder.core.compiled import assign, cholesky, dot, kernel, solve_lower, solve_upper
-from deconfounder.core.packed import PER_WORD, missing_calls, single_dot, unpack
+from deconfounder.core.genome.packed import PER_WORD, missing_calls, single_dot, unpack
 
 # Keeps a covariate that separates cases from controls from making the equations singular.
 RIDGE = 1e-3

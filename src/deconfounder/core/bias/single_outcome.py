@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from deconfounder.core.arrays import Bools, Floats
-from deconfounder.core.regression import critical_t
+from deconfounder.core.bias.strength import radius_to_r2, squared_radius
+from deconfounder.core.linear.regression import critical_t
 from deconfounder.core.roots import first_crossing
-from deconfounder.core.strength import radius_to_r2, squared_radius
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

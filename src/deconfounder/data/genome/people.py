@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from deconfounder.core.arrays import Floats, Ints
-from deconfounder.data.files import is_text
-from deconfounder.data.genotypes import Genotypes
+from deconfounder.data.files.formats import is_text
+from deconfounder.data.files.spelling import retype
+from deconfounder.data.files.text_files import of_text, read_spaced
+from deconfounder.data.genome.genotypes import Genotypes
+from deconfounder.data.genome.plink import require_distinct
 from deconfounder.data.names import Name
-from deconfounder.data.plink import require_distinct
-from deconfounder.data.spelling import retype
 from deconfounder.data.tables import Source, open_table
-from deconfounder.data.text_files import of_text, read_spaced
 from deconfounder.errors import InputError
 from deconfounder.wording import counted, listed
 

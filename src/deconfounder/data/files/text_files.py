@@ -15,10 +15,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from deconfounder.data.headers import HEAD_ROWS, header_score
+from deconfounder.data.files.headers import HEAD_ROWS, header_score
+from deconfounder.data.files.opening import COMPRESSED, open_bytes, reading
+from deconfounder.data.files.spelling import MISSING, decimal_mark, retype, retyped
 from deconfounder.data.names import Name
-from deconfounder.data.opening import COMPRESSED, open_bytes, reading
-from deconfounder.data.spelling import MISSING, decimal_mark, retype, retyped
 from deconfounder.data.tables import PART_CELLS, Source
 from deconfounder.errors import InputError
 

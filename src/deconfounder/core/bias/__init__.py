@@ -1,0 +1,1 @@
+"""What a hidden confounder could do to an estimate."""

@@ -1,0 +1,1 @@
+"""Arithmetic on packed genotypes, and on millions of tests."""

@@ -1,0 +1,1 @@
+"""Posterior draws of a factor model, and whether they can be trusted."""

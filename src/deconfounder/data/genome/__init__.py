@@ -1,0 +1,1 @@
+"""Genotypes and traits, matched by person."""
