@@ -11,7 +11,7 @@ import numpy as np
 
 from deconfounder.core.arrays import Bools, Floats, matrix_power, squared_norms
 from deconfounder.core.genome import alternating
-from deconfounder.core.lanes import LANES
+from deconfounder.core.genome.lanes import LANES
 from deconfounder.core.latent.fixed_point import accelerate
 from deconfounder.core.linear.krylov import Lanczos
 from deconfounder.data.genome.cohort import Cohort

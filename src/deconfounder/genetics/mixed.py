@@ -8,7 +8,7 @@ import numpy as np
 import scipy.linalg
 
 from deconfounder.core.arrays import Bools, Floats, Ints, squared_norms
-from deconfounder.core.lanes import LANES
+from deconfounder.core.genome.lanes import LANES
 from deconfounder.core.linear.krylov import Lanczos, conjugate_gradients
 from deconfounder.genetics.adjusted import Adjusted, Tests
 from deconfounder.genetics.segments import Segments

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from deconfounder.core.arrays import Bools, Floats, Ints, signs, squared_norms
-from deconfounder.core.lanes import LANES
+from deconfounder.core.genome.lanes import LANES
 from deconfounder.core.linear.krylov import Lanczos
 from deconfounder.data.genome.cohort import Cohort
 from deconfounder.present.progress import announce

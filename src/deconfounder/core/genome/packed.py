@@ -12,7 +12,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from deconfounder.core.arrays import Bools, Floats, Ints
 from deconfounder.core.compiled import kernel
-from deconfounder.core.lanes import (
+from deconfounder.core.genome.lanes import (
     LANES,
     SPACING,
     TABLE_ROWS,
