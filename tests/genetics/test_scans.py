@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import deconfounder as dc
-from deconfounder.core import cluster
+from deconfounder.core import block_cache
 from deconfounder.genetics import mixed
 
 
@@ -162,7 +162,7 @@ def test_each_factor_model_removes_the_inflation(small, model):
 def test_streaming_from_the_file_changes_nothing(small, tmp_path, monkeypatch):
     small.write(tmp_path / "study")
     held = dc.gwas(small.genotypes, small.phenotype).effects
-    monkeypatch.setattr(cluster, "MOST_KEPT", 0)
+    monkeypatch.setattr(block_cache, "MOST_KEPT", 0)
     streamed = dc.gwas(tmp_path / "study", tmp_path / "study.pheno").effects
     pd.testing.assert_frame_equal(held, streamed, check_dtype=False, check_index_type=False)
 

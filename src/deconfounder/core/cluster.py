@@ -9,32 +9,17 @@ from importlib.util import find_spec
 from itertools import chain, islice
 from typing import Any
 
+from deconfounder.core.block_cache import forget
 from deconfounder.core.blocks import each_block, map_blocks, worker_count
 from deconfounder.errors import InputError
 
 _client: ContextVar[Any] = ContextVar("client", default=None)
 # A task of fewer blocks costs more to schedule than to run; one of more is much to lose.
 _MOST_BATCH = 64
-# What this process has read for the analysis under way, so that later passes need not.
-_kept: dict[Any, Any] = {}
-MOST_KEPT = 2 << 30
 
 
 def is_distributed() -> bool:
     return _client.get() is not None
-
-
-def kept(key: Any, read: Callable[[], Any]) -> Any:
-    """An array, read once if there is room for it."""
-    if (array := _kept.get(key)) is None:
-        array = read()
-        if array.nbytes + sum(other.nbytes for other in list(_kept.values())) <= MOST_KEPT:
-            _kept[key] = array
-    return array
-
-
-def _forget() -> None:
-    _kept.clear()
 
 
 @contextmanager
@@ -56,8 +41,8 @@ def using(client: Any) -> Iterator[None]:
         if not isinstance(client, Client):
             raise InputError(f"`client` must be a Dask client or an address, not {client!r}.")
         stack.callback(_client.reset, _client.set(client))
-        stack.callback(_forget)
-        stack.callback(client.run, _forget, on_error="ignore")
+        stack.callback(forget)
+        stack.callback(client.run, forget, on_error="ignore")
         yield
 
 

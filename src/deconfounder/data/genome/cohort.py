@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from deconfounder.core import cluster
+from deconfounder.core import block_cache, cluster
 from deconfounder.core.arrays import Bools, Floats, Ints
 from deconfounder.core.blocks import each_block
 from deconfounder.core.genome import packed
@@ -45,8 +45,8 @@ def _survey(
     mean = counts @ np.arange(3) / np.maximum(counts.sum(axis=1), 1)
     source = words if keep else partial(_words, load, span)
     if key:
-        cluster.kept((key, span.start), lambda: words)
-        source = partial(cluster.kept, (key, span.start), source)
+        block_cache.kept((key, span.start), lambda: words)
+        source = partial(block_cache.kept, (key, span.start), source)
     return Block(span=span, mean=mean, source=source), counts, flipped
 
 
@@ -97,7 +97,7 @@ class Cohort:
         # Genotypes that are in this process's memory cost more to send than to multiply.
         is_remote = cluster.is_distributed() and not isinstance(genotypes.rows, HeldRows)
         self._map: Callable[..., Iterable[Any]] = cluster.each_anywhere if is_remote else _here
-        keep = not is_remote and self.n_people * self.n_variants / 4 <= cluster.MOST_KEPT
+        keep = not is_remote and self.n_people * self.n_variants / 4 <= block_cache.MOST_KEPT
         survey = partial(_survey, load, keep, secrets.token_hex() if is_remote else None)
         count = -(-self.n_variants // _BLOCK_VARIANTS)
         edges = np.linspace(0, self.n_variants, count + count % 2 * (count > 1) + 1).astype(int)

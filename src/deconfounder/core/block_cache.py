@@ -1,0 +1,20 @@
+"""Blocks that this process has read for the analysis under way, so that later passes need not."""
+
+from collections.abc import Callable
+from typing import Any
+
+MOST_KEPT = 2 << 30  # bytes
+_kept: dict[Any, Any] = {}
+
+
+def kept(key: Any, read: Callable[[], Any]) -> Any:
+    """An array, read once if there is room for it."""
+    if (array := _kept.get(key)) is None:
+        array = read()
+        if array.nbytes + sum(other.nbytes for other in list(_kept.values())) <= MOST_KEPT:
+            _kept[key] = array
+    return array
+
+
+def forget() -> None:
+    _kept.clear()
