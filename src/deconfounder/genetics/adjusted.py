@@ -40,8 +40,16 @@ class Tests:
         return replace(self, log_p=student_log_p(self.estimate / self.se, self.df))
 
 
-def null_logistic(basis: Floats, cases: Floats) -> GlmFit:
-    return fit_glm(basis * np.sqrt(len(basis)), cases, "logit", ridge=RIDGE)
+@dataclass(frozen=True, eq=False)
+class NullLogistic:
+    """A binary trait, and its regression on a basis without any variant."""
+
+    cases: Floats
+    fit: GlmFit
+
+    @classmethod
+    def of(cls, basis: Floats, cases: Floats) -> Self:
+        return cls(cases, fit_glm(basis * np.sqrt(len(basis)), cases, "logit", ridge=RIDGE))
 
 
 def _called_only(
@@ -132,16 +140,19 @@ class Adjusted:
             for score, total, length in zip(*np.split(parts.T[1:], 2), lengths, strict=True)
         ]
 
-    def logistic(self, cases: Floats) -> Tests:
-        """Wald's test, or where the score is skewed, the score test with a saddlepoint tail."""
-        null, n_people = null_logistic(self.basis, cases), len(cases)
-        rows = np.vstack([self.basis.T * np.sqrt(n_people), cases]).astype(np.float32)
+    def logistic(self, null: NullLogistic) -> Tests:
+        """Wald's test, or where the score is skewed, the score test with a saddlepoint tail.
+
+        ``null`` was fitted on this basis.
+        """
+        n_people = len(null.cases)
+        rows = np.vstack([self.basis.T * np.sqrt(n_people), null.cases]).astype(np.float32)
         rows = np.ascontiguousarray(np.pad(rows, ((0, 0), (0, -n_people % packed.PER_WORD))))
-        step = partial(_logistic, fixed=(rows[:-1], rows[-1], null.coefficients, n_people))
+        step = partial(_logistic, fixed=(rows[:-1], rows[-1], null.fit.coefficients, n_people))
         estimate, se, score, information, penalised = self.cohort.stacked(step, self.tested).T
         log_p, score = normal_log_p(estimate / se), np.where(np.isnan(se), np.nan, score)
-        variances = information / null.curvature.sum()
-        skewed, log_p_skewed = saddlepoint_log_p(null.slope, variances, score)
+        variances = information / null.fit.curvature.sum()
+        skewed, log_p_skewed = saddlepoint_log_p(null.fit.slope, variances, score)
         log_p[skewed] = log_p_skewed
         return Tests(
             estimate=estimate,

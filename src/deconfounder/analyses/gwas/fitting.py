@@ -19,7 +19,7 @@ from deconfounder.core.arrays import squared_norms
 from deconfounder.data.genome.genotypes import Genotypes
 from deconfounder.data.genome.phenotypes import Trait
 from deconfounder.errors import InputError
-from deconfounder.genetics.adjusted import Adjusted, Tests, null_logistic
+from deconfounder.genetics.adjusted import Adjusted, NullLogistic, Tests
 from deconfounder.genetics.structure import confounding_reach
 from deconfounder.present.parts import Page
 from deconfounder.present.progress import announce
@@ -53,8 +53,13 @@ def _scan_group(
 ) -> list[TraitScan]:
     cohort, values = population.cohort, group.values
     centred = values - values.mean(axis=0)
-    for at in np.flatnonzero([trait.is_binary for trait in group.traits]).tolist():
-        centred[:, at] = null_logistic(population.basis, values[:, at]).slope
+    nulls = {
+        at: NullLogistic.of(population.basis, values[:, at])
+        for at, trait in enumerate(group.traits)
+        if trait.is_binary
+    }
+    for at, null in nulls.items():
+        centred[:, at] = null.fit.slope
     announce("Testing variants")
     adjusted = Adjusted.of(cohort, population.kept, population.basis, centred)
     left = squared_norms(adjusted.project(centred).T)
@@ -80,9 +85,11 @@ def _scan_group(
     unadjusted = 2 * (np.sqrt(1 + population.kinship.shared) - 1) * ignores_kinship
     sign, scans = np.where(cohort.flipped, -1.0, 1.0), []
     for at, trait in enumerate(group.traits):
-        cases = values[:, at] if trait.is_binary else None
-        naive = linear[at] if cases is None else measured.logistic(cases)
-        outcome = scanner.scan(method, at, cases)
+        if trait.is_binary:
+            naive = measured.logistic(NullLogistic.of(measured.basis, values[:, at]))
+        else:
+            naive = linear[at]
+        outcome = scanner.scan(method, at, nulls.get(at))
         tests, valid = outcome.tests, outcome.valid or outcome.tests
         failed = ~(np.isfinite(tests.log_p) & np.isfinite(naive.log_p)) & population.kept
         reasons = np.where(failed, REASONS.index("collinear"), population.reasons)

@@ -8,7 +8,7 @@ import numpy as np
 from deconfounder.analyses.gwas.population import Population
 from deconfounder.core.arrays import Floats
 from deconfounder.core.genome.shrinkage import shrink
-from deconfounder.genetics.adjusted import Adjusted, Tests, null_logistic
+from deconfounder.genetics.adjusted import Adjusted, NullLogistic, Tests
 from deconfounder.genetics.calibration import calibrated, modelled_variance
 from deconfounder.genetics.joint import debiased, fit_jointly
 from deconfounder.genetics.mixed import MixedModel
@@ -62,30 +62,30 @@ class Scanner:
     def _is_linked(self) -> bool:
         return is_linked(self.adjusted)
 
-    def scan(self, method: str, at: int, cases: Floats | None) -> Outcome:
-        """Of column ``at`` of the adjusted traits. For a binary one, that is ``cases`` less their
-        chances under the null model."""
+    def scan(self, method: str, at: int, null: NullLogistic | None) -> Outcome:
+        """Of column ``at`` of the adjusted traits. For a binary one, that is the cases less their
+        chances under ``null``."""
         adjusted, is_related = self.adjusted, self.population.kinship.matters
         trait = adjusted.project(adjusted.traits[:, at])
-        if cases is not None and (method == "pca" or (method == "auto" and not is_related)):
+        if null is not None and (method == "pca" or (method == "auto" and not is_related)):
             how = "a logistic regression for each variant"
-            return Outcome(tests=adjusted.logistic(cases), how=how, residual=trait)
+            return Outcome(tests=adjusted.logistic(null), how=how, residual=trait)
         exact = self._regressions[at]
         if method == "pca":
             return Outcome(tests=exact, how="a linear regression for each variant", residual=trait)
         steps = {"auto": self._automatic, "lmm": self._mixed_model, "published": self._published}
-        outcome = steps[method](at, trait, cases is not None)
+        outcome = steps[method](at, trait, null is not None)
         # Those fits put a variant's mean in place of a missing call, which can pass for an effect
         # where calls fail more often in one population's cases.
         filled = adjusted.with_filled_calls(at)
         tests = _carried_over(outcome.valid or outcome.tests, filled, exact).retested()
         slope: Floats | float = 1.0
-        if cases is not None:
-            weights = null_logistic(adjusted.basis, cases).curvature
+        if null is not None:
+            weights = null.fit.curvature
             slope = adjusted.squares / adjusted.weighted_squares(weights)
             tested = calibrated(adjusted, tests, outcome.residual, 1 / slope / weights.mean())
             tests = replace(
-                _carried_over(tests, exact, adjusted.logistic(cases), slope),
+                _carried_over(tests, exact, adjusted.logistic(null), slope),
                 log_p=tested.log_p,
                 corrected=tested.corrected,
             )
