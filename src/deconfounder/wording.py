@@ -23,6 +23,9 @@ def counted(count: Any, noun: str) -> str:
 
 
 def percent(share: float) -> str:
+    """To two or three digits, except that a level such as 97.5% is given exactly."""
+    if share > 0.9 and share == round(share, 5):
+        return f"{100 * share:g}%"
     return (
         f"{100 * share:.{3 if share > 0.99 else 2}g}%" if share >= 1e-4 or not share else "<0.01%"
     )

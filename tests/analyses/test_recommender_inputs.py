@@ -87,6 +87,26 @@ def test_a_file_of_floats_under_numbered_columns(clean, tmp_path):
     assert_array_equal(result.predict(TEST.rename(columns={"user": "0", "item": "1"})), clean)
 
 
+def test_ids_that_are_bytes_are_refused():
+    with pytest.raises(dc.InputError, match="'user' must be numbers or text, and are bytes"):
+        fit(LOG.assign(user=[bytes([200, user]) for user in LOG["user"]]))
+
+
+def test_later_results_never_overwrite_the_files_behind_them(tmp_path):
+    log, test, new = (tmp_path / f"{name}.csv" for name in ("log", "test", "new"))
+    for path, frame in ((log, LOG), (test, TEST), (new, LOG[:3].assign(user=99))):
+        frame.to_csv(path, index=False)
+    scores = fit(log).fold_in(new).evaluate(test)
+    for path in (log, test, new):
+        with pytest.raises(dc.InputError, match="is an input"):
+            scores.export(path)
+
+
+@pytest.mark.parametrize(("level", "text"), [(0.975, "97.5%"), (0.9999, "99.99%")])
+def test_the_level_is_not_rounded(level, text):
+    assert f"{text} intervals" in words(fit(LOG, level=level).evaluate(TEST))
+
+
 def test_a_repeated_pair_needs_a_rule():
     def log(*values):
         extra = pd.DataFrame({"user": 3, "item": 99, "rating": values})

@@ -13,17 +13,6 @@ from deconfounder.errors import InputError
 PathLike = str | os.PathLike[str]
 
 
-_FILESET = (".bed", ".bim", ".fam", ".pgen", ".pvar", ".pvar.zst", ".psam")
-
-
-def files_among(arguments: Iterable[object]) -> tuple[Path, ...]:
-    """The files that some arguments name. The name of a PLINK fileset stands for all its files."""
-    names = [os.path.expanduser(item) for item in arguments if isinstance(item, str | os.PathLike)]  # noqa: PTH111
-    prefixes = [*names, *(name.rpartition(".")[0] for name in names)]
-    names += [prefix + ending for prefix in prefixes for ending in _FILESET]
-    return tuple(Path(name).resolve() for name in names if os.path.isfile(name))  # noqa: PTH113
-
-
 def require_writable(path: PathLike, inputs: Iterable[Path] = ()) -> Path:
     """The file that a write would replace, following any link."""
     target = Path(path).expanduser().resolve()
@@ -33,8 +22,11 @@ def require_writable(path: PathLike, inputs: Iterable[Path] = ()) -> Path:
         raise InputError(f"Cannot write '{path}': there is no folder '{target.parent}'.")
     if target.exists() and not target.is_file():
         raise InputError(f"Cannot write '{path}': it is not an ordinary file.")
-    if target.exists() and any(file.exists() and target.samefile(file) for file in inputs):
-        raise InputError(f"'{path}' is an input, and will not be overwritten.")
+    for file in inputs:
+        if target.exists() and file.exists() and target.samefile(file):
+            raise InputError(f"'{path}' is an input, and will not be overwritten.")
+        if file in target.parents:
+            raise InputError(f"Cannot write '{path}': the folder '{file}' is an input.")
     if not all(os.access(p, os.W_OK) for p in (target.parent, target) if p.exists()):
         raise InputError(f"Cannot write '{path}': permission denied.")
     return target

@@ -42,7 +42,8 @@ class Outputs:
 
     def check(self, inputs: Iterable[object]) -> None:
         """Find what would fail, or overwrite something needed, before the fit."""
-        from deconfounder.archive.atomic import files_among, require_writable
+        from deconfounder.archive.atomic import require_writable
+        from deconfounder.data.files.filesets import files_among
         from deconfounder.results.result import table_format
 
         if self.out:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from cyclopts import App
 
 from deconfounder.analyses.recommender import recommender
-from deconfounder.cli.commands import SCREEN_ONLY, Outputs, as_command
+from deconfounder.cli.commands import SCREEN_ONLY, Outputs, as_command, stopping_at_once
 from deconfounder.errors import InputError
 
 if TYPE_CHECKING:
@@ -73,7 +73,9 @@ def recommend(
         Write the table, as CSV, TSV, Parquet or JSON by extension.
     """
     Outputs(out=out).check([model, new_users])
-    _deliver(_open(model, new_users).recommend(user, n), out)
+    with stopping_at_once():
+        frame = _open(model, new_users).recommend(user, n)
+    _deliver(frame, out)
 
 
 def predict(
@@ -93,7 +95,9 @@ def predict(
         Write the table, as CSV, TSV, Parquet or JSON by extension.
     """
     Outputs(out=out).check([model, pairs, new_users])
-    _deliver(_open(model, new_users).predictions(pairs), out)
+    with stopping_at_once():
+        frame = _open(model, new_users).predictions(pairs)
+    _deliver(frame, out)
 
 
 def evaluate(
@@ -125,9 +129,9 @@ def evaluate(
         Ratings by users who are not in the log, to fold in first.
     """
     outputs.check([model, test, new_users])
-    outputs.deliver(
-        _open(model, new_users).evaluate(test, k=k, relevant=relevant, keep_seen=keep_seen)
-    )
+    with stopping_at_once():
+        result = _open(model, new_users).evaluate(test, k=k, relevant=relevant, keep_seen=keep_seen)
+    outputs.deliver(result)
 
 
 def recommender_app() -> App:

@@ -1,71 +1,25 @@
 """Logs of ratings: a row for each user and item, under IDs of any kind."""
 
 import os
-import re
-import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.csv
 
 from deconfounder.core.arrays import Bools, Floats, Ints
 from deconfounder.core.cells import Cells, content_order, sorted_by, twin_columns
 from deconfounder.data.columns import numbers
 from deconfounder.data.files.formats import has_types
-from deconfounder.data.files.opening import open_bytes, reading
+from deconfounder.data.files.movielens import SYNONYMS, distributed_log
 from deconfounder.data.names import Name, assign_roles, expand
-from deconfounder.data.tables import Source, of_frame, open_table
+from deconfounder.data.tables import open_table
 from deconfounder.errors import InputError
 from deconfounder.wording import counted, listed
 
 MOST_ROWS = 2_000_000_000  # positions are 32-bit
-
-_MOVIELENS_FILES = {"u.data", "ratings.dat", "ratings.csv"}
-_SYNONYMS = (("user", "userId"), ("item", "movieId"))  # ours and MovieLens's
-# User, item, rating and perhaps a time, with no header: MovieLens 100K, 1M and 10M, and Yahoo R3.
-_BARE_LINE = re.compile(rb"\d+(\t|::)\d+\1-?[\d.]+(\1\d+)?\s*")
-_MOVIELENS_HEADER = b"userId,movieId,rating,timestamp"
-
-
-def _open_log(path: Path) -> IO[bytes]:
-    if path.suffix.lower() == ".zip":
-        with zipfile.ZipFile(path) as archive:
-            found = [n for n in archive.namelist() if PurePosixPath(n).name in _MOVIELENS_FILES]
-            if len(found) == 1:
-                return archive.open(found[0])
-    return open_bytes(path)
-
-
-def _distributed_log(path: Path, names: Sequence[Name]) -> Source | None:
-    """The file, if it is laid out as the public data sets are."""
-    with reading(path):
-        with _open_log(path) as stream:
-            first = stream.read(200).partition(b"\n")[0]
-        is_header = {str(name).encode() for name in names} <= set(first.split())
-        bare = None if is_header else _BARE_LINE.fullmatch(first)
-        if not bare and not (first.strip() == _MOVIELENS_HEADER and path.suffix.lower() == ".zip"):
-            return None
-        separator = bare[1].decode() if bare else ","
-        # A delimiter is one character, so "::" leaves an empty column after each.
-        used = [f"f{at * len(separator)}" for at in range(3)]
-        with _open_log(path) as stream:
-            table = pyarrow.csv.read_csv(
-                stream,
-                pyarrow.csv.ReadOptions(autogenerate_column_names=True, skip_rows=int(not bare)),
-                pyarrow.csv.ParseOptions(delimiter=separator[0]),
-                pyarrow.csv.ConvertOptions(
-                    include_columns=used,
-                    column_types=dict.fromkeys(used[:2], pa.dictionary(pa.int32(), pa.string())),
-                    strings_can_be_null=True,
-                ),
-            )
-    header = names if bare else _MOVIELENS_HEADER.decode().split(",")[:3]
-    return of_frame(table.to_pandas().iloc[:, : len(header)].set_axis(header, axis=1), is_file=True)
 
 
 def _require_present(name: Name, missing: Bools, hint: str = "") -> None:
@@ -85,6 +39,11 @@ def identifiers(column: pd.Series, typed_as_text: bool = False) -> tuple[Ints, p
         raise InputError(f"The IDs in {column.name!r} must be numbers or text ({error}).") from None
     _require_present(column.name, codes < 0)
     ids = pd.Index(np.asarray(ids), tupleize_cols=False).infer_objects()
+    if ids.inferred_type == "bytes":
+        raise InputError(
+            f"The IDs in {column.name!r} must be numbers or text, and are bytes. Convert them with "
+            "`bytes.decode` or `bytes.hex`."
+        )
     if ids.dtype.kind == "f" and (ids % 1 == 0).all():
         if np.abs(ids).max() >= 2.0 ** (np.finfo(ids.dtype).nmant + 1):
             raise InputError(
@@ -165,7 +124,7 @@ class Pairs:
 
 
 def _column(name: Name, columns: Sequence[Name]) -> Name:
-    for synonyms in _SYNONYMS:
+    for synonyms in SYNONYMS:
         if name in synonyms and name not in columns:
             name = next((other for other in synonyms if other in columns), name)
     return expand([name], columns)[0]
@@ -174,7 +133,7 @@ def _column(name: Name, columns: Sequence[Name]) -> Name:
 def read_pairs(data: Any, names: Sequence[Name]) -> Pairs:
     """``names`` are the columns of the user, the item and, if wanted, the rating."""
     path = Path(data).expanduser() if isinstance(data, str | os.PathLike) else None
-    source = (path and path.is_file() and _distributed_log(path, names)) or open_table(data, names)
+    source = (path and path.is_file() and distributed_log(path, names)) or open_table(data, names)
     names = [_column(name, source.columns) for name in names]
     roles = zip(("user", "item", "rating"), names, strict=False)
     assign_roles({role: [name] for role, name in roles}, source.columns)
@@ -217,7 +176,7 @@ def without_repeats(pairs: Pairs, rule: str) -> Pairs:
             f"{listed([pairs.items[pairs.item_codes[at]]])} more than once "
             f"({listed(pairs.ratings[group == group[at]], show='{:g}'.format)}); "
             f"{counted(len(np.unique(group[~last])), 'pair')} repeated in all. Remove the repeats, "
-            "or set `repeats` to 'last' or 'mean'."
+            "or fit with `repeats` set to 'last' or 'mean'."
         )
     if rule == "mean":
         return replace(

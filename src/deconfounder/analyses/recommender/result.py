@@ -11,6 +11,7 @@ from deconfounder.analyses.recommender.evaluation import evaluation_page
 from deconfounder.analyses.recommender.fit import RecommenderFit, require_scale
 from deconfounder.core.arrays import Bools, Floats
 from deconfounder.data.arguments import number, whole_number
+from deconfounder.data.files.filesets import files_among
 from deconfounder.data.ratings import (
     as_log,
     identifiers,
@@ -107,11 +108,10 @@ class Recommender(Result):
             pairs, notes = read_log(test, None, self.fit.names, self.fit.repeats)
             require_shared(self.fit.users, pairs.users, "The test and the log share no user")
             require_shared(self.fit.items, pairs.items, "The test and the log share no item")
-            return Result(
-                page=evaluation_page(
-                    self.fit, pairs, notes, whole_number("k", k, 1), least, keep_seen
-                )
+            page = evaluation_page(
+                self.fit, pairs, notes, whole_number("k", k, 1), least, keep_seen
             )
+        return Result(page=page)._protecting((*self._inputs, *files_among([test])))
 
     def fold_in(self, ratings: Any, exposures: Any = None) -> "Recommender":
         """A recommender that also knows these new users. Nothing else is refitted."""
@@ -138,4 +138,5 @@ class Recommender(Result):
         count = counted(len(log.ratings), "rating")
         added = f"{counted(len(used), 'user')} folded in since, from {count}."
         page = replace(self.page, about=(*self.page.about, added, *notes))
-        return replace(self, page=page, fit=fit.with_users(log))
+        inputs = (*self._inputs, *files_among([ratings, exposures]))
+        return replace(self, page=page, fit=fit.with_users(log))._protecting(inputs)

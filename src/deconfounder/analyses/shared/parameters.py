@@ -62,7 +62,7 @@ def with_shared_parameters(function: Function) -> Function:
 
     @wraps(function)
     def analysis(*arguments: Any, **options: Any) -> Any:
-        from deconfounder.archive.atomic import files_among
+        from deconfounder.data.files.filesets import files_among
 
         inputs = files_among([*arguments, *options.values()])
         return function(*arguments, **options)._protecting(inputs)

@@ -11,6 +11,7 @@ import pandas as pd
 from deconfounder.core.arrays import Ints
 from deconfounder.core.blocks import spans
 from deconfounder.core.genome.packed import to_bed
+from deconfounder.data.files.filesets import PLINK_MEMBERS
 from deconfounder.data.files.opening import open_bytes, reading
 from deconfounder.data.files.text_files import read_spaced
 from deconfounder.data.genome.genotypes import Genotypes
@@ -18,7 +19,6 @@ from deconfounder.errors import InputError
 from deconfounder.wording import listed
 
 BED_START = b"\x6c\x1b\x01"
-_MEMBERS = {".bed": (".bim", ".fam"), ".pgen": (".pvar", ".psam")}
 _BIM = ["CHROM", "ID", "CM", "POS", "ALT", "REF"]
 _FAM = ["FID", "IID", "PAT", "MAT", "SEX"]
 
@@ -60,15 +60,17 @@ class PgenRows:
 
 def _members(path: Path) -> list[Path]:
     """The files of genotypes, variants and people."""
-    named = [kind for kind, others in _MEMBERS.items() if path.suffix in (kind, *others)]
+    named = [kind for kind, others in PLINK_MEMBERS.items() if path.suffix in (kind, *others)]
     prefix = path.with_suffix("") if named else path
-    present = [kind for kind in named or _MEMBERS if Path(f"{prefix}{kind}").is_file()]
+    present = [kind for kind in named or PLINK_MEMBERS if Path(f"{prefix}{kind}").is_file()]
     if len(present) > 1:
         raise InputError(f"There are both '{prefix}.bed' and '{prefix}.pgen'. Name the one to use.")
     if not present:
-        missing = listed([f"{prefix}{kind}" for kind in named or _MEMBERS]).replace(" and ", " or ")
+        missing = listed([f"{prefix}{kind}" for kind in named or PLINK_MEMBERS]).replace(
+            " and ", " or "
+        )
         raise InputError(f"There is no file {missing}. Give the prefix of a PLINK fileset.")
-    files = [Path(f"{prefix}{kind}") for kind in (present[0], *_MEMBERS[present[0]])]
+    files = [Path(f"{prefix}{kind}") for kind in (present[0], *PLINK_MEMBERS[present[0]])]
     if not files[1].exists() and (packed := Path(f"{files[1]}.zst")).exists():
         files[1] = packed
     for file in files:

@@ -1,0 +1,22 @@
+"""The files that a name stands for."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from deconfounder.data.files.formats import has_types
+
+# Each file of genotypes, with its files of variants and people.
+PLINK_MEMBERS = {".bed": (".bim", ".fam"), ".pgen": (".pvar", ".psam")}
+
+
+def files_among(arguments: Iterable[object]) -> tuple[Path, ...]:
+    """The files and Parquet folders that some arguments name, with all of any PLINK fileset."""
+    # Most text is not a path at all, and pathlib would raise an error for some of it.
+    names = [os.path.expanduser(item) for item in arguments if isinstance(item, str | os.PathLike)]  # noqa: PTH111
+    folders = [name for name in names if os.path.isdir(name) and has_types(Path(name))]  # noqa: PTH112
+    prefixes = [*names, *(name.rpartition(".")[0] for name in names)]
+    for kind, (variants, people) in PLINK_MEMBERS.items():
+        endings = kind, variants, f"{variants}.zst", people
+        names += [prefix + ending for prefix in prefixes for ending in endings]
+    return tuple(Path(name).resolve() for name in (*filter(os.path.isfile, names), *folders))
