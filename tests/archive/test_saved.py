@@ -40,6 +40,25 @@ def test_a_result_comes_back_whole(tmp_path, name):
     assert_same_effects(loaded.assuming(r2=0.3), result.assuming(r2=0.3))
 
 
+@pytest.mark.parametrize("zone", ["Europe/Paris", "dateutil/Europe/Paris", "+01:00", "UTC", None])
+def test_times_come_back_in_any_kind_of_zone(zone, tmp_path):
+    simulation = dc.simulate.panel(8, 8, after=3)
+    # The clocks change in these days.
+    days = pd.date_range("2020-03-25", periods=9, tz=zone)
+    data = simulation.data.assign(period=days[simulation.data["period"]])
+    dc.panel(data, **simulation.roles, method="did").save(tmp_path / "result")
+    periods = dc.load(tmp_path / "result").by_period.index.get_level_values("period")
+    assert [day.isoformat() for day in periods] == [day.isoformat() for day in days[1:]]
+
+
+@pytest.mark.parametrize("name", ["table.json", "table.parquet"])
+def test_columns_of_one_name_are_not_merged_in_a_file(name, tmp_path):
+    data = survey().rename(columns={"a": "outcome"})
+    result = dc.many_outcomes(data, treatment="t", outcomes=["outcome", "b", "c"], rank=1)
+    with pytest.raises(dc.InputError, match="two columns named 'outcome'"):
+        result.export(tmp_path / name, "residual_correlations")
+
+
 @pytest.mark.parametrize("path", FIXTURES, ids=lambda path: path.stem)
 def test_files_saved_by_earlier_releases_open(path, tmp_path):
     """The fixtures are never regenerated. Each has its main table beside it, as it was saved."""

@@ -59,11 +59,9 @@ class _Encoder:
                 "data": data,
             }
         if isinstance(value, pd.Timestamp):
-            return {
-                "type": "timestamp",
-                "text": value.isoformat(),
-                "zone": value.tz and str(value.tz),
-            }
+            # Only zoneinfo's and pytz's zones have names. The text keeps any other's offset.
+            zone = getattr(value.tz, "key", None) or getattr(value.tz, "zone", None)
+            return {"type": "timestamp", "text": value.isoformat(), "zone": zone}
         if isinstance(value, pd.Period):
             return {"type": "period", "text": str(value.start_time), "frequency": value.freqstr}
         if dataclasses.is_dataclass(value):

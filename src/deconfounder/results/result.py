@@ -123,6 +123,12 @@ class Result:
         """Write the main table, or the one named, as CSV, TSV, Parquet or JSON by extension."""
         suffix = table_format(path)
         frame, missing = self._exported(table or self.tables[0], suffix)
+        names = frame.columns.map(str)
+        if names.has_duplicates and suffix in (".json", ".parquet"):
+            raise InputError(
+                f"The table has two columns named {names[names.duplicated()][0]!r}, which "
+                f"'{path}' cannot hold. Write CSV or TSV, or rename that column of the data."
+            )
         require_writable(path, self._inputs)
         with replacing(path) as stream:
             stream.writelines(table_bytes(frame, suffix, missing))
