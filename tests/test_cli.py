@@ -71,6 +71,21 @@ def test_bad_input_exits_with_2_and_no_traceback(extra, message, capsys):
     assert stop.value.code == 2 and message in error and "Traceback" not in error
 
 
+def test_demo_names_a_bad_seed(capsys):
+    with pytest.raises(SystemExit):
+        cli.main(["demo", "--seed", "-1"])
+    assert "`seed` must be a whole number" in capsys.readouterr().err
+
+
+def test_nothing_is_written_into_a_parquet_folder_that_was_read(tmp_path, capsys):
+    (tmp_path / "parts.parquet").mkdir()
+    survey().to_parquet(part := "parts.parquet/first.parquet")
+    with pytest.raises(SystemExit):
+        cli.main(f"sensitivity parts.parquet --treatment t --outcome a --out {part}".split())
+    assert "is an input" in capsys.readouterr().err
+    assert pd.read_parquet(part).shape == survey().shape
+
+
 def test_demo_shows_the_truth(capsys):
     cli.main(["demo"])
     text = capsys.readouterr().out

@@ -6,12 +6,13 @@ from deconfounder.simulate.counter_examples import counter_example
 from deconfounder.simulate.genotypes import GeneticSimulation, gwas
 from deconfounder.simulate.outcomes import many_outcomes
 from deconfounder.simulate.proxies import calibrate, proximal
-from deconfounder.simulate.ratings import ratings
+from deconfounder.simulate.rating_logs import RatingsSimulation, ratings
 from deconfounder.simulate.selection import selected_causes
 from deconfounder.simulate.simulation import Simulation
 
 __all__ = [
     "GeneticSimulation",
+    "RatingsSimulation",
     "Simulation",
     "calibrate",
     "control_outcomes",

@@ -51,7 +51,7 @@ def many_causes(
         whole_number("n_causes", n_causes, 1),
         whole_number("rank", rank, 1),
     )
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(whole_number("seed", seed))
     loadings = rng.normal(0, 0.8, (n_causes, rank))
     truth = rng.normal(0, 0.5, n_causes)
     direction = rng.standard_normal((2, rank))

@@ -31,7 +31,7 @@ def control_outcomes(
         whole_number("n_controls", n_controls, 1),
         whole_number("rank", rank, 1),
     )
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(whole_number("seed", seed))
     hidden = rng.standard_normal((n, rank))
     controls = hidden @ rng.normal(
         0, number("loading_sd", loading_sd, 0), (rank, size)
@@ -79,7 +79,7 @@ def panel(
         and 0 < whole_number("after", after) < n_periods
     ):
         raise InputError("There must be treated and untreated units, and periods before and after.")
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(whole_number("seed", seed))
     loadings = rng.standard_normal((n_units, whole_number("rank", rank, 1)))
     walks = rng.normal(0.1, 0.4, (rank, n_periods)).cumsum(axis=1)
     starts = np.full(n_units, n_periods)

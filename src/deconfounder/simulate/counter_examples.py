@@ -33,7 +33,7 @@ def counter_example(name: World, n: int = 2000, *, seed: int = 0) -> Simulation:
         carries its effect, and ``selected_outcome`` hides the lower half of the outcomes.
     """
     one_of("name", name, get_args(World))
-    n, rng = whole_number("n", n, 1), np.random.default_rng(seed)
+    n, rng = whole_number("n", n, 1), np.random.default_rng(whole_number("seed", seed))
     size = 2 if name in ("independent_pair", "jointly_confounded") else 8
     loadings, truth = rng.uniform(0.6, 1.2, size), np.eye(size)[0]
     shared, other, noise = rng.standard_normal((3, n))

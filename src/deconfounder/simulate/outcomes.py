@@ -32,7 +32,7 @@ def many_outcomes(
         whole_number("n_outcomes", n_outcomes, 1),
         whole_number("rank", rank, 1),
     )
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(whole_number("seed", seed))
     loadings = rng.standard_normal((n_outcomes, rank))
     shift = rng.standard_normal(rank)
     shift *= np.sqrt(number("r2", r2, 0, 1) / (1 - r2)) / np.linalg.norm(shift)

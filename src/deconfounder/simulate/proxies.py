@@ -27,7 +27,7 @@ def proximal(
     """
     n, rank = whole_number("n", n, 1), whole_number("rank", rank, 1)
     size = rank if n_proxies is None else whole_number("n_proxies", n_proxies, 1)
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(whole_number("seed", seed))
     hidden, age = rng.standard_normal((n, rank)), rng.normal(50, 10, n)
     signal = number("strength", strength, 0) * hidden[:, np.arange(size) % rank]
     near, far = signal + rng.standard_normal((2, n, size))
@@ -63,7 +63,7 @@ def calibrate(
         whole_number("n_controls", n_controls),
         whole_number("n_effects", n_effects),
     )
-    rng, size = np.random.default_rng(seed), n_controls + n_effects
+    rng, size = np.random.default_rng(whole_number("seed", seed)), n_controls + n_effects
     truth = np.append(np.arange(n_effects) % 2, np.zeros(n_controls))
     bias = rng.normal(number("mean", mean, -np.inf, ends="()"), number("sd", sd, 0), size)
     se = 0.05 * 8 ** rng.random(size)

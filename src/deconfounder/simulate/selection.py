@@ -23,7 +23,7 @@ def selected_causes(
         How much the first food's effect grows with each unit of lifestyle. The truth is the
         average effect over everyone.
     """
-    n, rng = whole_number("n", n, 1), np.random.default_rng(seed)
+    n, rng = whole_number("n", n, 1), np.random.default_rng(whole_number("seed", seed))
     loadings, truth = rng.normal(0, 0.8, (2, 10)), np.append(rng.normal(0, 0.5, 7), np.zeros(3))
     hidden, shops = rng.standard_normal((n, 2)), rng.standard_normal(n)
     foods = hidden @ loadings + rng.standard_normal((n, 10))
