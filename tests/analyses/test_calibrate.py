@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import optimize, stats
 from support import assert_same_effects, words
 
 import deconfounder as dc
@@ -54,6 +54,20 @@ def test_each_control_is_calibrated_by_the_others():
     assert calibrated().controls["p"].iloc[0] == pytest.approx(
         without.effects["p"].iloc[-1], rel=1e-4
     )
+
+
+def test_the_published_method_checks_its_controls_by_its_own_null():
+    known, expected = TABLE[4:], []
+    for at, row in known.iterrows():
+        others = known.drop(at)
+
+        def loss(null, others=others):
+            spread = np.hypot(null[1], others["se"])
+            return -stats.norm.logpdf(others["estimate"], null[0], spread).sum()
+
+        mean, sd = optimize.minimize(loss, [0, 0.3]).x
+        expected.append(2 * stats.norm.sf(abs(row["estimate"] - mean) / np.hypot(sd, row["se"])))
+    assert_allclose(calibrated(method="published").controls["p"], expected, rtol=5e-3)
 
 
 def test_controls_that_agree_have_no_spread():

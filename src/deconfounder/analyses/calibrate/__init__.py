@@ -50,11 +50,13 @@ def calibrate(
         Has no effect: nothing here is random.
     """
     from deconfounder.analyses.calibrate.page import describe
-    from deconfounder.analyses.calibrate.reading import read_table
     from deconfounder.data.arguments import level_and_seed, one_of
+    from deconfounder.data.negative_controls import read_with_controls
     from deconfounder.results import Result
 
     level, _ = level_and_seed(level, seed)
     one_of("method", method, ["auto", "published"])
-    table, notes = read_table(data, estimate, se, interval, negative_controls, truth, label, ratios)
+    table, notes = read_with_controls(
+        data, estimate, se, interval, negative_controls, truth, label, ratios
+    )
     return Result(page=describe(table, notes, ratios, method == "published", level))

@@ -69,7 +69,7 @@ def describe(
     if published:
         null = Null(shares=np.ones(1), means=np.array([mean]), variances=np.array([sd**2]))
     effects = _calibrated(wanted, null, level)
-    checked = _naive(known).assign(p=controls.left_out_p_values())
+    checked = _naive(known).assign(p=controls.left_out_p_values(published))
     caption = (
         f"`estimate`, its {percent(level)} interval and `p` allow for bias like the controls'."
     )
@@ -110,8 +110,8 @@ def describe(
             *["The fitted null is the true one. With few controls, the intervals are too narrow."]
             * published,
         ),
-        checks=tuple(_checks(checked, 1 - level)),
-        advice=("More negative controls: much of each interval is doubt about the null.",)
+        checks=tuple(_checks(checked, 1 - level, published)),
+        advice=("More negative controls: so few leave much doubt about the null.",)
         * (len(known) < 10),
         tables=(
             Table(
@@ -151,7 +151,7 @@ def _findings(effects: pd.DataFrame, alpha: float) -> list[str]:
     ]
 
 
-def _checks(checked: pd.DataFrame, alpha: float) -> list[str]:
+def _checks(checked: pd.DataFrame, alpha: float, published: bool) -> list[str]:
     before, after = ((checked[name] < alpha).sum() for name in ("p_naive", "p"))
     sentences = [
         f"Of the {len(checked):,} controls, {before:,} have p < {alpha:.3g} before calibration and "
@@ -160,6 +160,8 @@ def _checks(checked: pd.DataFrame, alpha: float) -> list[str]:
     if (odd := checked["p"] * len(checked) < 0.01).any():
         sentences.append(
             f"The other controls cannot explain {named(checked.index[odd])} "
-            f"({p_value(checked['p'][odd].max())}): a true effect, or bias with heavy tails."
+            f"({p_value(checked['p'][odd].max())}): a true effect, or bias with heavy tails"
+            + ", or too few controls to take their null as known" * published
+            + "."
         )
     return sentences

@@ -13,6 +13,7 @@ from deconfounder.core.blocks import spans
 from deconfounder.core.roots import first_crossing
 
 _POINTS = 96
+_REFIT_POINTS = 2048
 _MOST_SOLVED = 512
 
 
@@ -111,13 +112,23 @@ class Controls:
         """With the error of the mean and sd."""
         return self._predictive(self.sums)
 
-    def left_out_p_values(self) -> Floats:
-        """Each control's p-value under the null of the others."""
-        found = []
-        for at in spans(len(self.se), 5 * _POINTS):
-            others = self.sums[:, None] - _terms(self.estimates[at], self.se[at], self.sds)
+    def _likeliest(self, sums: Floats, sds: Floats) -> Null:
+        at = _log_likelihood(sums).argmax(axis=-1, keepdims=True)
+        means = self.centre + np.take_along_axis(sums[1] / sums[0], at, axis=-1)
+        return Null(shares=np.ones(1), means=means, variances=sds[at] ** 2)
+
+    def left_out_p_values(self, published: bool) -> Floats:
+        """Each control's p-value under the others' null, which ``published`` takes as known."""
+        sds, found = self.sds, []
+        if published:
+            # One grid serves every refit. Its steps are even in the logarithm of sd² + se², nearly.
+            widest = np.arcsinh(np.ptp(self.estimates) / self.se.min())
+            sds = self.se.min() * np.sinh(np.linspace(0, widest, _REFIT_POINTS))
+        sums = self._sums(sds)
+        for at in spans(len(self.se), 5 * len(sds)):
+            others = sums[:, None] - _terms(self.estimates[at], self.se[at], sds)
             # A control far more precise than the rest leaves only rounding error when removed.
-            others[[0, 4]] = np.maximum(others[[0, 4]], 1e-14 * self.sums[[0, 4], None])
-            null = self._predictive(others)
+            others[[0, 4]] = np.maximum(others[[0, 4]], 1e-14 * sums[[0, 4], None])
+            null = self._likeliest(others, sds) if published else self._predictive(others)
             found.append(null.p_values(self.centre + self.estimates[at], self.se[at]))
         return np.concatenate(found)

@@ -16,7 +16,7 @@ from deconfounder.wording import counted, named
 LEAST_CONTROLS = 3
 
 
-def read_table(
+def read_with_controls(
     data: Any,
     estimate: Name,
     se: Name,
