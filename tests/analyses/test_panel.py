@@ -223,3 +223,39 @@ def test_repeated_placebos_count_once():
 def test_a_covariate_of_the_treated_alone_is_refused():
     with pytest.raises(dc.InputError, match="'x' varies over time only in treated"):
         run(clean().assign(x=lambda d: (d["unit"] == "T") & (d["time"] > 5)), covariates=["x"])
+
+
+def spells(firsts, lasts, n_treated, start, noise=1.0):
+    """Units seen from a first period to a last, with higher levels if they enter later."""
+    cells = [(u, t) for u, first in enumerate(firsts) for t in range(first, lasts[u] + 1)]
+    data = pd.DataFrame(cells, columns=["unit", "time"])
+    data["on"] = (data["unit"] < n_treated) & (data["time"] >= start)
+    errors = np.random.default_rng(0).normal(0, noise, len(data))
+    return data.assign(y=np.array(firsts)[data["unit"]] + data["on"] + errors)
+
+
+def test_did_in_a_rotating_panel_is_the_regression_among_donors():
+    firsts = np.array([18, *range(35), *range(35)])
+    data = spells(firsts, firsts + 5, 1, 21, noise=0.1)
+    donors, treated = data[data["unit"] > 0], data[data["unit"] == 0]
+    dummies = np.hstack([np.eye(40)[donors["time"]], np.eye(71)[donors["unit"], 2:]])
+    gaps = treated["y"].to_numpy() - sm.OLS(donors["y"].to_numpy(), dummies).fit().params[18:24]
+    row = run(data, "did").effects.iloc[0]
+    assert row["estimate"] == pytest.approx(gaps[3:].mean() - gaps[:3].mean(), abs=1e-7)
+    assert run(data, "factor").effects["estimate"].iloc[0] == pytest.approx(1, abs=0.3)
+
+
+def test_donors_that_enter_late_do_not_stand_in():
+    result = run(spells([0] * 100 + [7] * 35, [9] * 135, 30, 5), "did", inference="placebo")
+    row, exact = result.effects.iloc[0], np.sqrt((1 / 30 + 1 / 40) * (1 / 5 + 1 / 5))
+    assert (row["high"] - row["low"]) / 4 == pytest.approx(exact, rel=0.2)
+
+
+def test_periods_that_no_donors_join_are_refused():
+    with pytest.raises(dc.InputError, match="No chain of donors"):
+        run(spells([0] * 5 + [5] * 4, [9] + [4] * 4 + [9] * 4, 1, 5), "did")
+
+
+def test_too_few_usable_draws_are_refused():
+    with pytest.raises(dc.InputError, match="fewer than 20 of 100 draws"):
+        run(spells([0] * 10 + [7] * 12, [9] * 22, 6, 5), "did", inference="placebo")

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.linalg import lsqr
 
 from deconfounder.core.arrays import Floats, Ints
 from deconfounder.core.linear.balancing import simplex_weights, tilted_weights
@@ -19,6 +21,11 @@ class Design:
     def after(self) -> Floats:
         """The treated cells that were observed."""
         return (np.arange(self.treated.shape[1]) >= self.starts[:, None]) & ~np.isnan(self.treated)
+
+    @property
+    def before(self) -> Floats:
+        """The treated units' earlier cells that were observed."""
+        return ~np.isnan(self.treated) & ~self.after
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,10 +143,27 @@ def maximum_entropy(donors: Floats, early: Floats, start: int) -> tuple[Floats, 
     return np.full(len(gaps), 1 / len(gaps)) if found is None else found[0], np.zeros(start)
 
 
+def _two_way_effects(donors: Floats) -> Floats:
+    """The least-squares fit of unit and period effects to the cells that are not gaps."""
+    units, periods = np.nonzero(~np.isnan(donors))
+    values, columns = (
+        donors[units, periods],
+        np.column_stack([units, len(donors) + periods]).ravel(),
+    )
+    # Columns of equal length let it converge in a few steps.
+    scales = np.maximum(np.bincount(columns, minlength=sum(donors.shape)), 1) ** -0.5
+    dummies = csr_array(
+        (scales[columns], columns, np.arange(0, len(columns) + 1, 2)), (len(values), len(scales))
+    )
+    effects = scales * lsqr(dummies, values - values.mean(), atol=1e-13, btol=1e-13)[0]
+    return values.mean() + effects[: len(donors), None] + effects[len(donors) :]
+
+
 def two_way_factors(donors: Floats, rank: int) -> tuple[Floats, Floats, Floats]:
     """Fitted values, period effects and (periods, 1 + rank) paths. Gaps are filled by iteration."""
     missing = np.isnan(donors)
-    filled = np.where(missing, np.nanmean(donors, axis=0), donors) if missing.any() else donors
+    # Where units overlap little, iteration alone would not reach even these effects.
+    filled = np.where(missing, _two_way_effects(donors), donors) if missing.any() else donors
     for _ in range(500):
         periods = filled.mean(axis=0)
         rest = filled - periods
@@ -159,8 +183,7 @@ def factor_estimator(rank: int) -> Estimator:
 
     def estimate(design: Design) -> Synthetic:
         fitted, periods, paths = two_way_factors(design.donors, rank)
-        early = (np.arange(len(periods)) < design.starts[:, None]) & ~np.isnan(design.treated)
-        solvers = np.linalg.pinv(early[:, :, None] * paths, rcond=1e-9)
+        solvers = np.linalg.pinv(design.before[:, :, None] * paths, rcond=1e-9)
         loadings = (solvers @ np.nan_to_num(design.treated - periods)[..., None])[..., 0]
         # The weights are those that the fit implies, and can be negative.
         units = 1 / len(fitted) + loadings[:, 1:] @ np.linalg.pinv(

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
-from deconfounder.core.arrays import Floats, Ints
+from deconfounder.core.arrays import Bools, Floats, Ints
 from deconfounder.core.linear.balancing import simplex_weights
 from deconfounder.synthetic.estimators import (
     Design,
@@ -40,9 +42,14 @@ def single_placebos(
 
 def group_placebos(design: Design, rng: np.random.Generator) -> Iterator[Design]:
     """Random donors in place of all the treated units."""
-    count = len(design.starts)
+    count, before, seen = len(design.starts), design.before, ~np.isnan(design.donors)
     for _ in range(DRAWS):
-        yield _placebo(design, rng.permutation(len(design.donors))[:count], np.arange(count))
+        chosen, rest = np.split(rng.permutation(len(design.donors)), [count])
+        # One donor that entered too late would spoil the draw, so the next takes its place.
+        spares = iter(rest)
+        for at in np.flatnonzero(~(seen[chosen] & before).any(axis=1)):
+            chosen[at] = next((d for d in spares if (seen[d] & before[at]).any()), chosen[at])
+        yield _placebo(design, chosen, np.arange(count))
 
 
 def bootstraps(design: Design, rng: np.random.Generator) -> Iterator[Design]:
@@ -54,12 +61,26 @@ def bootstraps(design: Design, rng: np.random.Generator) -> Iterator[Design]:
         yield Design(design.donors[donors], design.treated[treated], design.starts[treated])
 
 
+def unlinked(design: Design) -> Bools:
+    """The treated units with two periods that no chain of overlapping donors joins."""
+    if not (missing := np.isnan(design.donors)).any():
+        return np.zeros(len(design.starts), dtype=bool)
+    (units, periods), (count, length) = np.array(np.nonzero(~missing), np.int32), missing.shape
+    links = coo_array((np.ones(len(units)), (units, count + periods)), (count + length,) * 2)
+    parts, seen = connected_components(links, directed=False)[1][count:], ~np.isnan(design.treated)
+    return (seen & (parts != parts[seen.argmax(axis=1), None])).any(axis=1)
+
+
 def is_usable(design: Design) -> bool:
     """With gaps, a draw can leave a period without donors, or nothing to compare."""
     if not np.isnan(design.donors.sum() + design.treated.sum()):
         return True
-    has_early = (~np.isnan(design.treated) & ~design.after).any(axis=1).all()
-    return bool(has_early and design.after.any() and (~np.isnan(design.donors)).any(axis=0).all())
+    return bool(
+        design.before.any(axis=1).all()
+        and design.after.any()
+        and (~np.isnan(design.donors)).any(axis=0).all()
+        and not unlinked(design).any()
+    )
 
 
 def _tuning_errors(design: Design, estimators: list[Estimator], seed: int) -> Floats:
@@ -77,7 +98,7 @@ def _tuning_errors(design: Design, estimators: list[Estimator], seed: int) -> Fl
 
 
 def largest_factor_rank(design: Design) -> int:
-    early = (~np.isnan(design.treated) & ~design.after).sum(axis=1).min()
+    early = design.before.sum(axis=1).min()
     return max(min(int(early) - 2, len(design.donors) - 3), 0)
 
 

@@ -180,6 +180,12 @@ def fit_panel(panel: Panel, method: str, rank: object, inference: str, seed: int
     design = design_of(panel.outcomes)
     if not design.after.any():
         raise InputError("No treated unit has an outcome after its start.")
+    if (apart := resampling.unlinked(design)).any():
+        raise InputError(
+            f"No chain of donors that overlap in time joins the periods of "
+            f"{listed(panel.units[treated[apart]])}, so the trend between them is unknown. Add "
+            "donors that span them."
+        )
     given = rank_or_auto(
         rank,
         resampling.largest_factor_rank(design),

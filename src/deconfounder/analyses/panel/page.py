@@ -59,7 +59,7 @@ def describe(panel: Panel, fit: PanelFit, level: float) -> Page:
         f"The average effect over the treated units and periods, with a {percent(level)} interval "
         f"from {fit.uncertainty.source}. `naive` is the regression with unit and period effects."
     )
-    early = gaps[~design.after & ~np.isnan(gaps)]
+    early = gaps[design.before]
     marks = pd.DataFrame({"position": np.unique(design.starts) - 0.5})
     labels = {"x": str(panel.periods.name), "y": str(panel.outcome)}
     page = Page(
@@ -173,12 +173,10 @@ def _in_time(fit: PanelFit, first: int, times: list[str]) -> Page:
         for _, p in single_placebos(early, np.random.default_rng(0), 20)
         if is_usable(p)
     ]
+    if not errors:
+        return Page()
     typical = float(
-        np.sqrt(
-            np.sum(np.square(errors))
-            / max(len(errors), 1)
-            * (1 / len(design.starts) + 1 / len(design.donors))
-        )
+        np.sqrt(np.mean(np.square(errors)) * (1 / len(design.starts) + 1 / len(design.donors)))
     )
     finding = (
         "That is within chance."
@@ -214,7 +212,7 @@ def _weights(panel: Panel, fit: PanelFit, effect: float) -> Page:
     left_out = pd.DataFrame(
         {"estimate": list(without.values())}, panel.units[fit.donors[list(without)]]
     )
-    low, high = min(effect, *without.values(), effect), max(effect, *without.values(), effect)
+    low, high = min([effect, *without.values()]), max([effect, *without.values()])
     last = design.starts.max()
     time_weights = pd.DataFrame(
         {"weight": (shares @ synthetic.time_weights)[:last]}, panel.periods[:last]

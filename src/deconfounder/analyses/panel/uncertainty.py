@@ -11,6 +11,7 @@ from deconfounder.synthetic import resampling
 from deconfounder.synthetic.estimators import Design, Estimator
 
 LEAST_BOOTSTRAPPED = 5  # treated units
+_LEAST_DRAWS = 20
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -50,7 +51,7 @@ def _runs(designs: Iterable[Design], estimator: Estimator) -> Floats:
 
 
 def _root_mean_square(runs: Floats, centred: bool) -> Floats:
-    seen, runs = np.maximum((~np.isnan(runs)).sum(axis=0), 1), runs
+    seen = np.maximum((~np.isnan(runs)).sum(axis=0), 1)
     if centred:
         runs = runs - np.nansum(runs, axis=0) / seen
     return np.sqrt(np.nansum(runs**2, axis=0) / seen)
@@ -85,34 +86,28 @@ def measure_uncertainty(
             "need."
         )
     single_runs = _runs((p for _, p in singles), estimator)
-    options, null_effects = [], np.zeros(0)
-    if inference != "bootstrap" and has_room:
-        runs = (
-            single_runs
-            if n_treated == 1
-            else _runs(resampling.group_placebos(design, rng), estimator)
-        )
-        options.append(
-            (_root_mean_square(runs, centred=False), n_donors - 1, "placebos among the donors")
-        )
-        # Few donors allow few different draws, and a repeat is no further evidence.
-        _, first = np.unique(
-            settled(runs[:, 0] / (np.abs(runs[:, 0]).max() + 1e-300)), return_index=True
-        )
-        null_effects = runs[:, 0] if n_treated == 1 else runs[first, 0]
-    if (
-        inference == "bootstrap"
-        or not has_room
-        or (inference == "auto" and n_treated >= LEAST_BOOTSTRAPPED)
-    ):
+    options, null_effects, placebos = [], np.zeros(0), "placebos among the donors"
+    if n_treated == 1:
+        options.append((_root_mean_square(single_runs, centred=False), len(singles) - 1, placebos))
+        null_effects = single_runs[:, 0]
+    elif inference != "bootstrap" and has_room:
+        runs = _runs(resampling.group_placebos(design, rng), estimator)
+        if len(runs) >= _LEAST_DRAWS:
+            options.append((_root_mean_square(runs, centred=False), n_donors - 1, placebos))
+            # Few donors allow few different draws, and a repeat is no further evidence.
+            scaled = settled(runs[:, 0] / (np.abs(runs[:, 0]).max() + 1e-300))
+            null_effects = runs[np.unique(scaled, return_index=True)[1], 0]
+    if inference != "placebo" and (not options or n_treated >= LEAST_BOOTSTRAPPED):
         fewest = min(n_treated, n_donors)
         runs = _runs(resampling.bootstraps(design, rng), estimator)
-        options.append(
-            (
-                _root_mean_square(runs, centred=True) * np.sqrt(fewest / (fewest - 1)),
-                fewest - 1,
-                "a bootstrap of units",
-            )
+        if len(runs) >= _LEAST_DRAWS:
+            se = _root_mean_square(runs, centred=True) * np.sqrt(fewest / (fewest - 1))
+            options.append((se, fewest - 1, "a bootstrap of units"))
+    if not options:
+        raise InputError(
+            f"The gaps leave fewer than {_LEAST_DRAWS} of {resampling.DRAWS} draws of units with "
+            "anything to compare, too few for an interval. Leave out the periods with few donors, "
+            "or the units with few periods."
         )
     _, df, source = max(options, key=lambda option: option[0][0])
     return Uncertainty(
