@@ -177,3 +177,19 @@ def test_a_thin_treated_group_is_not_trusted_with_its_own_variance(trouble):
         ).effects.iloc[0]
         covered.append(row["low"] <= 0 <= row["high"])
     assert np.mean(covered) >= 0.9
+
+
+def test_a_treatment_coded_two_apart_says_that_its_effect_is_halved():
+    simulation = dc.simulate.control_outcomes()
+    signed = simulation.data.assign(treatment=2 * simulation.data["treatment"] - 1)
+    usual, halved = (dc.control_outcomes(d, **simulation.roles) for d in (simulation.data, signed))
+    assert_allclose(2 * halved.effects, usual.effects, rtol=1e-4)
+    assert "divided by 2" in words(halved) and "divided by" not in words(usual)
+
+
+def test_controls_of_no_strength_widen_the_average_effect_too():
+    simulation = dc.simulate.control_outcomes(n_controls=28, rank=1, loading_sd=0.13, seed=58)
+    result = dc.control_outcomes(simulation.data, **simulation.roles, rank=1)
+    assert result.overlap["instrument_strength"].iloc[0] == 0
+    low, high = result.average_effects.loc["average", ["low", "high"]]
+    assert -np.inf < low < simulation.effects.iloc[0] < high

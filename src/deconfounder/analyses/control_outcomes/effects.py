@@ -28,6 +28,10 @@ class GroupEffect:
     is_tilted: bool = False
     doubt: str = ""  # why it is not identified
 
+    @property
+    def is_weak(self) -> bool:
+        return self.strength is not None and self.strength < WEAK
+
 
 def margin(
     influence: Floats, clusters: Ints | None, level: float, extra_variance: float = 0.0
@@ -122,16 +126,14 @@ def corrected_effect(
         clustered = squared_norms(cluster_sums(effect.influence, clusters))
         inflation = max(float(clustered / squared_norms(effect.influence)), 1.0)
     instruments = [Instruments(rows, pair[0], pair[1], measures.fitted) for pair in pairs]
-    strength = min(each.strength for each in instruments) / inflation
-    if strength >= WEAK:
-        return replace(effect, strength=strength)
+    effect = replace(effect, strength=min(each.strength for each in instruments) / inflation)
+    if not effect.is_weak:
+        return effect
     # Both sets hold the effect together, each at half the error rate.
     lows, highs = zip(
         *(each.anderson_rubin((1 + level) / 2, inflation) for each in instruments), strict=True
     )
-    return replace(
-        effect, strength=strength, low=min(effect.low, max(lows)), high=max(effect.high, min(highs))
-    )
+    return replace(effect, low=min(effect.low, max(lows)), high=max(effect.high, min(highs)))
 
 
 def published_effect(

@@ -22,7 +22,6 @@ from deconfounder.analyses.shared.models import resolve_model
 from deconfounder.core.arrays import Floats, cluster_sums
 from deconfounder.core.blocks import blas_for
 from deconfounder.core.linear.families import Families
-from deconfounder.core.linear.two_stage import WEAK
 from deconfounder.data.study import Study
 from deconfounder.errors import InputError
 from deconfounder.outcomes.split_controls import Rows
@@ -114,6 +113,8 @@ def analyse(
     caption = (
         f"The effect on the treated, as a difference in means, with its {percent(level)} interval."
     )
+    if step != 1:
+        caption += f" It is divided by {step:g}, the gap between the treatment's two values."
     verdict = [effect_sentence(averages.iloc[0], "On the treated")]
     if untreated:
         verdict.append(effect_sentence(averages.loc["average"], "Over everyone"))
@@ -172,9 +173,7 @@ def _average(
     )
     borrowed = share**2 * treated.borrowed_variance + (1 - share) ** 2 * untreated.borrowed_variance
     half = margin(influence, study.clusters, level, borrowed)
-    if all(
-        (each.strength or WEAK) >= WEAK and np.isfinite(each.low) for each in (treated, untreated)
-    ):
+    if all(not each.is_weak and np.isfinite(each.low) for each in (treated, untreated)):
         return estimate, estimate - half, estimate + half
     low, high = (
         share * treated.low - (1 - share) * untreated.high,
@@ -247,10 +246,9 @@ def _evidence(study: Study, rows: Rows, effect: GroupEffect, measures: Measures)
     if effect.strength is not None:
         overlap["instrument_strength"] = effect.strength
         finding = (
-            "strong"
-            if effect.strength >= WEAK
-            else "weak, so the interval is widened to hold regardless, and the estimate is "
-            "unreliable"
+            "weak, so the interval is widened to hold regardless, and the estimate is unreliable"
+            if effect.is_weak
+            else "strong"
         )
         checks.append(
             f"As instruments for each other, the halves of the controls are {finding} (F = "
