@@ -112,3 +112,10 @@ def test_any_text_gives_a_graph_or_an_input_error(text):
         assert str(error).endswith(".")
     else:
         assert nx.is_directed_acyclic_graph(graph.arrows) and graph.nodes
+
+
+@pytest.mark.parametrize("unset", [None, float("nan"), 0.0, False])
+def test_an_empty_or_false_attribute_marks_nothing(unset):
+    arrows = nx.DiGraph([("u", "a")])
+    nx.set_node_attributes(arrows, {"u": 1.0, "a": unset}, "hidden")
+    assert dc.Graph(arrows).hidden == ["u"]

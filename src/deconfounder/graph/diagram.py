@@ -14,6 +14,7 @@ import networkx as nx
 import pandas as pd
 
 from deconfounder.data.arguments import whole_number
+from deconfounder.data.files.opening import reading
 from deconfounder.data.names import as_names, expand
 from deconfounder.errors import InputError
 from deconfounder.graph import routes
@@ -41,13 +42,8 @@ def _read(path: str | os.PathLike[str]) -> str:
         raise InputError(
             f"There is no graph file {str(path)[:200]!r}. Give a file, or arrows such as 'a -> b'."
         )
-    try:
-        with Path(path).expanduser().open(encoding="utf-8-sig") as stream:
-            return stream.read(MOST_CHARACTERS + 1)
-    except UnicodeDecodeError:
-        raise InputError(f"'{path}' is not UTF-8 text. Save it as UTF-8.") from None
-    except OSError as error:
-        raise InputError(f"Cannot read '{path}': {error.strerror}.") from None
+    with reading(path := Path(path).expanduser()), path.open(encoding="utf-8-sig") as stream:
+        return stream.read(MOST_CHARACTERS + 1)
 
 
 def _sketch(source: Any) -> Sketch:
@@ -60,7 +56,7 @@ def _sketch(source: Any) -> Sketch:
         if not source.is_directed():
             raise InputError("A networkx graph must be directed.")
         sketch.nodes = {
-            str(node): {str(key): str(value) for key, value in attributes.items()}
+            str(node): {str(k): str(v) for k, v in attributes.items() if pd.isna(v) is not True}
             for node, attributes in source.nodes.items()
         }
         source = source.edges()

@@ -30,7 +30,7 @@ _MARKS = {
     "adjusted": ("adjusted", "a"),
 }
 _READ = {"dir", "style", "pos", "observed", *(key for keys in _MARKS.values() for key in keys)}
-_NO = {"false", "no", "0"}
+_NO = {"false", "no", "0", "0.0"}
 
 Attributes = dict[str, str]
 
