@@ -1,19 +1,12 @@
 """many_causes in worlds that break its assumptions. Scores are of the first cause's effect."""
 
+from typing import get_args
+
 import numpy as np
 from harness import against_truth, run
 
 import deconfounder as dc
-
-WORLDS = [
-    "twin",
-    "independent_pair",
-    "jointly_confounded",
-    "driving_cause",
-    "single_cause",
-    "mediator",
-    "selected_outcome",
-]
+from deconfounder.simulate.counter_examples import World
 
 
 def replicate(name, seed):
@@ -24,4 +17,4 @@ def replicate(name, seed):
 
 
 if __name__ == "__main__":
-    run(replicate, {name: name for name in WORLDS}, 20)
+    run(replicate, {name: name for name in get_args(World)}, 20)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from harness import DATA
+from harness import DATA, show
 from sklearn.metrics import ndcg_score
 
 import deconfounder as dc
@@ -56,12 +56,6 @@ THESIS = {
 CONFOUNDING = [(0, 0), (0, 3), (0.6, 3), (1, 3), (0.6, 0), (0.6, 5)]
 
 
-def show(title, rows):
-    print(f"\n{title}\n\n|", " | ".join(rows[0]), "|\n|" + " --- |" * len(rows[0]))
-    for row in rows:
-        print("|", " | ".join(row.values()), "|", flush=True)
-
-
 def read(path):
     """Any of the public layouts, with or without a header."""
     cells = pd.read_csv(path, sep="::|\t|,", header=None, usecols=[0, 1, 2], engine="python")
@@ -81,7 +75,7 @@ def table(number, name, note, train, test, options, new_users=None):
             theirs = f" ({printed[metric][at]:.3f})" if printed and at < 9 else ""
             margin = (score["high"] - score["low"]) / 2
             rows[-1][metric] = f"{score['estimate']:.3f} ± {margin:.3f}{theirs}"
-    show(f"Table {number}, {name}: {note}", rows)
+    show(f"Table {number}, {name}: {note}", pd.DataFrame(rows).set_index("outcome_model"))
 
 
 def randomised(name, train, test, options):
@@ -139,7 +133,8 @@ def simulated(size, replicates, settings, options):
             cells = {n: f"{v.mean():.3f} ± {v.sem():.3f}" for n, v in runs.loc[metric].items()}
             found.append({"correlation, strength": f"{correlation:g}, {strength:g}", **cells})
     for metric, found in rows.items():
-        show(f"{metric}: {size:,} users and items, {replicates} runs, with standard errors", found)
+        title = f"{metric}: {size:,} users and items, {replicates} runs, with standard errors"
+        show(title, pd.DataFrame(found).set_index("correlation, strength"))
 
 
 def stand_ins(folder):
