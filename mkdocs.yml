@@ -3,6 +3,7 @@ strict: true
 theme:
   name: readthedocs
   highlightjs: false
+extra_css: [manual.css]
 hooks: [docs/hooks.py]
 exclude_docs: |
   *.py
@@ -21,6 +22,9 @@ plugins:
             show_source: false
             show_bases: false
             force_inspection: true
+            extensions: [docs/signatures.py]
+            filters: ["!^_"]
+            merge_init_into_class: true
 validation:
   anchors: warn
   omitted_files: warn
