@@ -88,6 +88,18 @@ def test_same_data_give_the_same_fit_dense_or_sparse(case):
     assert_allclose(signal(model.fit(sparse), sparse), signal(fit, data), atol=1e-3)
 
 
+def test_a_numpy_matrix_is_read_as_an_array(case):
+    model, data, fit = case
+    matrix = data.view(np.matrix)
+    assert_allclose(signal(model.fit(matrix), matrix), signal(fit, data))
+
+
+def test_new_rows_must_be_finite(case):
+    _, _, fit = case
+    with pytest.raises(dc.InputError, match="Column 3 is infinite"):
+        fit.infer(np.where(np.arange(24) == 3, np.inf, np.full((2, 24), np.nan)))
+
+
 def test_row_order_does_not_matter_and_frames_are_matched_by_name(case):
     model, data, fit = case
     frame = pd.DataFrame(data).add_prefix("c")

@@ -27,7 +27,8 @@ def read_matrix(
         data = data.toarray()
     if isinstance(data, np.ndarray | list):
         try:
-            values: Floats = np.ma.filled(np.ma.asarray(data, dtype=float), np.nan)
+            # The outer call makes a plain array of the np.matrix that `todense` gives.
+            values: Floats = np.asarray(np.ma.filled(np.ma.asarray(data, dtype=float), np.nan))
         except (TypeError, ValueError) as error:
             raise InputError(f"The data must be a matrix of numbers: {error}.") from None
     else:
@@ -39,6 +40,10 @@ def read_matrix(
         found = tuple(assign_roles({"data": list(names or source.columns)}, source.columns)["data"])
         values = numbers(source.read(found), found, allow_empty=width is not None)
     _require_shape(values.shape, width)
+    if width is not None and np.isinf(values).any():
+        from deconfounder.data.columns import require_finite
+
+        require_finite(values, names or range(width), allow_empty=True)
     return values, found
 
 
