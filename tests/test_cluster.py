@@ -15,8 +15,10 @@ from support import ANALYSES, survey, words
 import deconfounder as dc
 from deconfounder.cli import main
 from deconfounder.core import cluster
+from deconfounder.core.latent import support_points
 from deconfounder.data import streaming
 from deconfounder.data.files import text_files
+from deconfounder.factors import quadratic
 
 
 @pytest.fixture(scope="module")
@@ -135,6 +137,59 @@ def test_tables_and_arrays_on_a_cluster(table, in_parts, client):
         assert len(client.cluster.scheduler.transition_log) > before
     fit = model.fit(dask.array.from_array(values, (1000, 4)), client=client)
     assert_allclose(fit.noise_variances, model.fit(values).noise_variances, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("model", "kind", "n_rows"),
+    [
+        (dc.factors.GaussianMixture(rank=2), "mixture", 30_000),
+        (dc.factors.QuadraticFactorModel(rank=1), "quadratic", 7500),
+        (dc.factors.LogisticFactorAnalysis(rank=2), "linear", 3000),
+    ],
+)
+def test_models_on_support_points_are_the_same_on_a_cluster(
+    client, monkeypatch, model, kind, n_rows
+):
+    monkeypatch.setattr(cluster, "_FEWEST_SENT", 2)
+    monkeypatch.setattr(quadratic, "_STARTS", 2)
+    values = dc.simulate.many_causes(n_rows, n_causes=12, rank=1, model=kind).data.to_numpy()
+    values = np.where(np.random.default_rng(0).random(values.shape) < 0.05, np.nan, values)[:, :-1]
+    log = client.cluster.scheduler.transition_log
+    log.clear()
+    remote = model.fit(dask.array.from_array(values, (2000, 12)), client=client)
+    assert any("_batch" in str(entry[0]) for entry in list(log))
+    monkeypatch.setattr(support_points, "_MOST_BLOCKS", 1)
+    local = model.fit(values)
+    assert_allclose(remote.coefficients, local.coefficients, atol=1e-6)
+    assert_allclose(remote.variances, local.variances, atol=1e-6)
+
+
+def test_resident_blocks_outlive_a_worker(client, monkeypatch):
+    monkeypatch.setattr(cluster, "_FEWEST_SENT", 2)
+    client.wait_for_workers(2)
+    with cluster.using(client):
+        blocks = cluster.Resident([np.arange(3), np.arange(5)])
+        victim, other = blocks.each(lambda _: os.getpid())
+        assert len({victim, other, os.getpid()}) == 3
+        os.kill(victim, signal.SIGKILL)
+        assert list(blocks.each(np.sum)) == [3, 10]
+    client.wait_for_workers(2)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        dc.factors.PoissonFactorization(rank=2),
+        dc.factors.DeepExponentialFamily(rank=2),
+        dc.factors.LogisticFactorAnalysis(rank=3),
+    ],
+)
+def test_a_model_that_stays_here_says_so_and_reads_data_that_workers_hold(client, model):
+    values = dc.simulate.many_causes(200, n_causes=12, model="counts").data.to_numpy()[:, :-1]
+    held = client.persist(dask.array.from_array(values, (100, 12)) + 0)
+    with pytest.warns(UserWarning, match=f"{type(model).__name__}.* on the calling machine"):
+        fit = model.fit(held, client=client)
+    assert_allclose(fit.infer(values).mean, model.fit(values).infer(values).mean, atol=1e-4)
 
 
 def test_a_scan_on_a_cluster_survives_the_loss_of_a_worker(client, tmp_path, monkeypatch):

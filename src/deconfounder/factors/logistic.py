@@ -5,7 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from deconfounder.core.arrays import Floats
 from deconfounder.core.blocks import blas_for
+from deconfounder.core.cluster import using, warn_if_distributed
 from deconfounder.core.latent.latent_traits import TraitState, first_coefficients
 from deconfounder.core.latent.support_points import Support, fit_support, normal_grid
 from deconfounder.core.linear.families import Families
@@ -13,7 +15,7 @@ from deconfounder.data.genome.cohort import Cohort
 from deconfounder.data.matrices import read_matrix
 from deconfounder.factors import genotypes
 from deconfounder.factors.gaussian import GaussianLatent
-from deconfounder.factors.mixed import MixedFit, PointFit, features, read_mixed
+from deconfounder.factors.mixed import MixedFit, PointFit, encode_mixed, features
 from deconfounder.factors.settings import Settings
 
 # With few columns the posterior is far from normal, and broad enough for a grid.
@@ -69,15 +71,24 @@ class LogisticFactorAnalysis(Settings):
             converged=sides.converged,
         )
 
-    def fit(self, data: Any) -> PointFit | TraitFit:
-        values, columns = read_matrix(data)
+    def fit(self, data: Any, client: Any = None) -> PointFit | TraitFit:
+        """With a Dask ``client``, its workers make the passes of a fit on a grid."""
+        with using(client):
+            return self._fit(*read_matrix(data))
+
+    def _fit(self, values: Floats, columns: tuple[Any, ...] | None) -> PointFit | TraitFit:
         self.require_rank(values.shape, min(values.shape[1] - 1, len(values) - 2, 100))
         if (values == 2).any() and (cohort := genotypes.pack(values)):
+            warn_if_distributed("LogisticFactorAnalysis of a table of genotypes")
             return self._of_genotypes(cohort, columns)
-        x, seen, families, columns = read_mixed(data)
+        x, seen, families = encode_mixed(values, columns)
         with blas_for(x.shape[1]):
             coefficients, variances = first_coefficients(x, seen, families, self.rank)
             if self.rank not in _SPACING or x.shape[1] > _MOST_GRID_COLUMNS:
+                warn_if_distributed(
+                    f"LogisticFactorAnalysis of over {max(_SPACING)} factors or "
+                    f"{_MOST_GRID_COLUMNS} columns"
+                )
                 start = TraitFit(
                     form="linear",
                     families=families,
@@ -86,7 +97,7 @@ class LogisticFactorAnalysis(Settings):
                     columns=columns,
                     converged=False,
                 )
-                return start.refit(data)
+                return start.refit(values)
             points, log_weights = normal_grid(self.rank, _SPACING[self.rank])
             support = Support(
                 features=features("linear", points),
@@ -94,5 +105,5 @@ class LogisticFactorAnalysis(Settings):
                 coefficients=coefficients,
                 log_variances=np.log(variances)[None],
             )
-            support = fit_support(x, seen, families, support, is_mixture=False)
+            support = fit_support(x, seen, families, [support], is_mixture=False)
         return PointFit.of(support, "linear", points, families, columns)

@@ -23,11 +23,12 @@ def features(form: Form, latent: Floats) -> Floats:
     return np.column_stack([np.ones(len(latent)), latent, *squares])
 
 
-def read_mixed(data: Any) -> tuple[Floats, Floats, Families, tuple[Any, ...] | None]:
-    values, columns = read_matrix(data)
+def encode_mixed(
+    values: Floats, columns: tuple[Any, ...] | None
+) -> tuple[Floats, Floats, Families]:
     require_usable(values, columns)
     families = Families.of(values)
-    return *families.encode(values), families, columns
+    return *families.encode(values), families
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -123,14 +124,5 @@ class PointFit(MixedFit):
 
     def refit(self, data: Any) -> Self:
         encoded = self.families.encode(self._values(data))
-        support = fit_support(*encoded, self.families, self._support, self.form == "mixture")
+        support = fit_support(*encoded, self.families, [self._support], self.form == "mixture")
         return self.of(support, self.form, self.points, self.families, self.columns)
-
-
-def best_support(
-    x: Floats, seen: Floats, families: Families, starts: list[Support], is_mixture: bool
-) -> Support:
-    """Give each start a short run, and finish the most promising."""
-    if len(starts) > 1:
-        starts = [fit_support(x, seen, families, start, is_mixture, steps=15) for start in starts]
-    return fit_support(x, seen, families, max(starts, key=lambda s: round(s.score, 7)), is_mixture)

@@ -6,9 +6,11 @@ import numpy as np
 
 from deconfounder.core.arrays import Floats, settled, squared_norms
 from deconfounder.core.blocks import serial_blas
-from deconfounder.core.latent.support_points import Support
+from deconfounder.core.cluster import using
+from deconfounder.core.latent.support_points import Support, fit_support
 from deconfounder.core.linear.families import Families
-from deconfounder.factors.mixed import PointFit, best_support, read_mixed
+from deconfounder.data.matrices import read_matrix
+from deconfounder.factors.mixed import PointFit, encode_mixed
 from deconfounder.factors.settings import Settings
 
 _STARTS = 4
@@ -20,13 +22,18 @@ class GaussianMixture(Settings):
     Real columns are normal with a variance for each group; others keep their type.
     """
 
-    def fit(self, data: Any) -> PointFit:
-        x, seen, families, columns = read_mixed(data)
+    def fit(self, data: Any, client: Any = None) -> PointFit:
+        """With a Dask ``client``, its workers make the passes over the rows."""
+        with using(client):
+            return self._fit(*read_matrix(data))
+
+    def _fit(self, values: Floats, columns: tuple[Any, ...] | None) -> PointFit:
+        x, seen, families = encode_mixed(values, columns)
         self.require_rank(x.shape, min(len(x) // 2, 500))
         rng = np.random.default_rng(self.seed)
         with serial_blas():
             starts = [_k_means_start(x, seen, families, self.rank, rng) for _ in range(_STARTS)]
-            support = best_support(x, seen, families, starts, is_mixture=True)
+            support = fit_support(x, seen, families, starts, is_mixture=True)
         return PointFit.of(support, "mixture", np.eye(self.rank), families, columns)
 
 

@@ -8,6 +8,7 @@ from scipy.special import gammaln, xlogy
 
 from deconfounder.core.arrays import Floats
 from deconfounder.core.blocks import serial_blas
+from deconfounder.core.cluster import using, warn_if_distributed
 from deconfounder.core.latent.poisson import Counts, Gamma, Side
 from deconfounder.data.matrices import read_counts, read_matrix
 from deconfounder.errors import InputError
@@ -134,8 +135,11 @@ class PoissonFactorization(Settings):
     def _prior(self, rng: np.random.Generator) -> RowPrior:
         return Activity()
 
-    def fit(self, data: Any) -> PoissonFit:
-        counts, columns = read_counts(data)
+    def fit(self, data: Any, client: Any = None) -> PoissonFit:
+        """A Dask ``client`` only reads Dask data: a pass would send it every row's factors."""
+        with using(client):
+            warn_if_distributed(type(self).__name__)
+            counts, columns = read_counts(data)
         self.require_rank(counts.values.shape, min(max(counts.values.shape), 500))
         if not counts.values.nnz:
             raise InputError("Every count is zero, so there is nothing to factorise.")

@@ -4,10 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from deconfounder.core.arrays import Floats
 from deconfounder.core.blocks import serial_blas
+from deconfounder.core.cluster import using
 from deconfounder.core.latent.latent_traits import first_coefficients
-from deconfounder.core.latent.support_points import Support, normal_grid
-from deconfounder.factors.mixed import PointFit, best_support, features, read_mixed
+from deconfounder.core.latent.support_points import Support, fit_support, normal_grid
+from deconfounder.data.matrices import read_matrix
+from deconfounder.factors.mixed import PointFit, encode_mixed, features
 from deconfounder.factors.settings import Settings
 
 # The grid that the factors are integrated on grows exponentially with their number.
@@ -18,8 +21,13 @@ _STARTS = 6
 class QuadraticFactorModel(Settings):
     """Up to three standard normal factors, each with a linear and a squared term in each column."""
 
-    def fit(self, data: Any) -> PointFit:
-        x, seen, families, columns = read_mixed(data)
+    def fit(self, data: Any, client: Any = None) -> PointFit:
+        """With a Dask ``client``, its workers make the passes over the rows."""
+        with using(client):
+            return self._fit(*read_matrix(data))
+
+    def _fit(self, values: Floats, columns: tuple[Any, ...] | None) -> PointFit:
+        x, seen, families = encode_mixed(values, columns)
         self.require_rank(x.shape, min(max(_SPACING), x.shape[1] - 1, len(x) - 2))
         points, log_weights = normal_grid(self.rank, _SPACING[self.rank])
         rng = np.random.default_rng(self.seed)
@@ -42,5 +50,5 @@ class QuadraticFactorModel(Settings):
                         log_variances=np.log(np.maximum(variances, 0.2))[None],
                     )
                 )
-            support = best_support(x, seen, families, starts, is_mixture=False)
+            support = fit_support(x, seen, families, starts, is_mixture=False)
         return PointFit.of(support, "quadratic", points, families, columns)

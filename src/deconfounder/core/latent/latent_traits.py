@@ -106,11 +106,11 @@ class TraitState:
             if self.update_rows() < 1e-5:
                 break
 
-    def fit(self, tolerance: float = 1e-3) -> bool:
+    def fit(self) -> bool:
         """Alternate until the rows' means stand still, and say whether they did."""
         self.settle_rows()
         for _ in range(500):
             self.update_columns()
-            if self.update_rows() < tolerance:
+            if self.update_rows() < 1e-3:
                 return True
         return False

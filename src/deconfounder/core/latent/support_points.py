@@ -5,16 +5,20 @@ points in a matrix product, and the likelihood is exact however many modes the p
 """
 
 from dataclasses import dataclass, replace
+from functools import partial, reduce
+from operator import add
 
 import numpy as np
 
-from deconfounder.core.arrays import Floats, squared_norms
+from deconfounder.core.arrays import Floats, Ints, squared_norms
 from deconfounder.core.blocks import spans
+from deconfounder.core.cluster import Resident
 from deconfounder.core.linear.families import Families
 
 LEAST_VARIANCE = 1e-3
 _COEFFICIENT_SD = 5.0
 _LOG_VARIANCE_SD = 0.3  # among the components of a mixture
+_MOST_BLOCKS = 64  # each answers with a number for every point and statistic
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -58,17 +62,47 @@ def posterior(rows: Floats, support: Support, families: Families) -> tuple[Float
     return chances, top + np.log(totals)
 
 
+def _distinct_rows(x: Floats, seen: Floats, n_points: int) -> Resident:
+    """Equal rows, which discrete columns and bootstraps are full of, are visited once."""
+    rows = statistics(x, seen)
+    keys = np.einsum("ij,j->i", rows, np.random.default_rng(0).random(rows.shape[1]))
+    _, first, repeats = np.unique(keys, return_index=True, return_counts=True)
+    width = n_points + rows.shape[1]
+    budget = max(1 << 20, -(-len(first) // _MOST_BLOCKS) * width)
+    return Resident([(rows[first[s]], repeats[s]) for s in spans(len(first), width, budget)])
+
+
+def _expected(
+    at: Support, families: Families, block: tuple[Floats, Ints]
+) -> tuple[float, Floats, Floats]:
+    """A block's log likelihood, and each point's share of its statistics and of its rows."""
+    (rows, repeats), value = block, 0.0
+    totals, members = np.zeros((len(at.features), rows.shape[1])), np.zeros(len(at.features))
+    for span in spans(len(rows), len(at.features), 1 << 16):
+        chances, log_likelihood = posterior(rows[span], at, families)
+        value += float(repeats[span] @ log_likelihood)
+        totals += chances.T @ (rows[span] * repeats[span, None])
+        members += repeats[span] @ chances
+    return value, totals, members
+
+
 def fit_support(
-    x: Floats, seen: Floats, families: Families, start: Support, is_mixture: bool, steps: int = 1000
+    x: Floats, seen: Floats, families: Families, starts: list[Support], is_mixture: bool
+) -> Support:
+    """Give each start a short run, and finish the most promising."""
+    blocks = _distinct_rows(x, seen, len(starts[0].features))
+    climb = partial(_climb, blocks, len(x), families, is_mixture)
+    if len(starts) > 1:
+        starts = [climb(start, steps=15) for start in starts]
+    return climb(max(starts, key=lambda start: round(start.score, 7)), steps=1000)
+
+
+def _climb(
+    blocks: Resident, n_rows: int, families: Families, is_mixture: bool, start: Support, steps: int
 ) -> Support:
     """Maximise the likelihood under faint priors, which keep every parameter finite."""
     from scipy.optimize import minimize
 
-    # Equal rows, which discrete columns and bootstraps are full of, are visited once.
-    rows = statistics(x, seen)
-    keys = np.einsum("ij,j->i", rows, np.random.default_rng(0).random(rows.shape[1]))
-    _, first, repeats = np.unique(keys, return_index=True, return_counts=True)
-    rows = rows[first]
     cuts = np.cumsum([start.coefficients.size, start.log_variances.size])
 
     def unpack(vector: Floats) -> Support:
@@ -81,13 +115,11 @@ def fit_support(
         )
 
     def loss(vector: Floats) -> tuple[float, Floats]:
-        at, value = unpack(vector), 0.0
-        totals, members = np.zeros((len(at.features), rows.shape[1])), np.zeros(len(at.features))
-        for span in spans(len(rows), len(at.features), 1 << 16):
-            chances, log_likelihood = posterior(rows[span], at, families)
-            value += float(repeats[span] @ log_likelihood)
-            totals += chances.T @ (rows[span] * repeats[span, None])
-            members += repeats[span] @ chances
+        at = unpack(vector)
+        value, totals, members = reduce(
+            lambda total, part: tuple(map(add, total, part)),
+            blocks.each(partial(_expected, at, families)),
+        )
         sums, squares, counts = np.split(totals, 3, axis=1)
         predictor, precision = at.features @ at.coefficients, np.exp(-at.log_variances)
         by_predictor = (sums - counts * families.moments(predictor)[1]) * precision
@@ -101,8 +133,8 @@ def fit_support(
         ]
         if is_mixture:
             value += at.log_weights.sum()
-            gradient.append(members + 1 - (len(x) + len(members)) * np.exp(at.log_weights))
-        return -value / len(x), -np.concatenate([part.ravel() for part in gradient]) / len(x)
+            gradient.append(members + 1 - (n_rows + len(members)) * np.exp(at.log_weights))
+        return -value / n_rows, -np.concatenate([part.ravel() for part in gradient]) / n_rows
 
     parts = [
         start.coefficients.ravel(),
@@ -111,7 +143,8 @@ def fit_support(
     ]
     bounds = np.tile([-100.0, 100.0], (sum(map(len, parts)), 1))
     bounds[cuts[0] : cuts[1]] = np.log([LEAST_VARIANCE, 100])
-    options = {"maxiter": steps, "ftol": 2e-3 / len(x) / x.shape[1], "gtol": 1e-7, "maxcor": 20}
+    tolerance = 2e-3 / n_rows / len(families.trials)
+    options = {"maxiter": steps, "ftol": tolerance, "gtol": 1e-7, "maxcor": 20}
     best = minimize(
         loss, np.concatenate(parts), jac=True, method="L-BFGS-B", bounds=bounds, options=options
     )
