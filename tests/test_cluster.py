@@ -192,6 +192,17 @@ def test_a_model_that_stays_here_says_so_and_reads_data_that_workers_hold(client
     assert_allclose(fit.infer(values).mean, model.fit(values).infer(values).mean, atol=1e-4)
 
 
+def test_a_dask_frame_of_genotypes_is_joined_by_its_index():
+    rng, people = np.random.default_rng(0), [f"p{at}" for at in range(100)]
+    counts = pd.DataFrame(rng.binomial(2, 0.3, (100, 5)), people, list("abcde"))
+    trait = 3 * counts["a"] + rng.normal(size=100)
+    parts = dask.dataframe.from_pandas(counts, npartitions=2)  # which sorts the rows
+    in_order = trait.sort_index().reset_index(drop=True)
+    for genotypes, phenotype in (parts, trait), (parts.reset_index(drop=True), in_order):
+        naive = dc.gwas(genotypes, phenotype, method="pca").effects["naive"]
+        assert_allclose(naive["a"], np.polyfit(counts["a"], trait, 1)[0], rtol=1e-6)
+
+
 def test_a_scan_on_a_cluster_survives_the_loss_of_a_worker(client, tmp_path, monkeypatch):
     simulation = dc.simulate.gwas(200, 9000)
     simulation.write(tmp_path / "study")

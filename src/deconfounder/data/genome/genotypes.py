@@ -12,6 +12,7 @@ import scipy.sparse
 
 from deconfounder.core.arrays import Bools, Ints
 from deconfounder.core.blocks import spans
+from deconfounder.core.cluster import is_dask
 from deconfounder.core.genome.packed import to_bed
 from deconfounder.errors import InputError
 
@@ -64,7 +65,10 @@ def open_genotypes(source: Any, chromosomes: Any = None) -> Genotypes:
 
         table = open_table(source)
         frame = source if isinstance(source, pd.DataFrame) else table.read(table.columns)
-        return _of_array(frame.iloc, frame.index, frame.columns, chromosomes, frame is source)
+        # Dask may number the rows of each partition afresh.
+        is_numbered = frame.index.dtype.kind == "i" and frame.index.has_duplicates
+        is_labelled = frame is source or (is_dask(source) and not is_numbered)
+        return _of_array(frame.iloc, frame.index, frame.columns, chromosomes, is_labelled)
     if isinstance(source, list) and len({np.shape(row) for row in source}) > 1:
         raise InputError("Each person's list of genotypes must have the same length.")
     values = scipy.sparse.csc_array(source) if scipy.sparse.issparse(source) else source
