@@ -22,6 +22,11 @@ def kernel(function: Function) -> Function:
         return numba.njit(**options)(function)
 
 
+def inlined(function: Function) -> Function:
+    """A part of other kernels, which is compiled into them."""
+    return numba.njit(inline="always")(function)
+
+
 class _CompilationNotice(event.Listener):  # type: ignore[misc]
     """Explain the pause. Loading from the cache raises no compilation event."""
 

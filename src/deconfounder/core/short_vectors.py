@@ -1,4 +1,4 @@
-"""Eight single-precision numbers as one value, for kernels whose inner loops are short.
+"""Eight numbers as one value, for kernels whose inner loops are short.
 
 The compiler's own vectoriser needs dozens of elements to pay off, and a row of factors has about
 twenty. These operations are portable: LLVM lowers them to whatever the processor has.
@@ -8,25 +8,29 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 from deconfounder.core.arrays import Floats, Ints
+from deconfounder.core.compiled import inlined
 
 LANES = 8
 _AHEAD = 12  # cells between asking for a row and using it
-_VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _POSITIONS = ir.VectorType(ir.IntType(32), LANES)
 
 
 class _ShortVector(types.Type):  # type: ignore[misc]
-    def __init__(self) -> None:
-        super().__init__(name="ShortVector")
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(name=f"ShortVector({dtype})")
 
 
-register_model(_ShortVector)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
-_vector = _ShortVector()
+@register_model(_ShortVector)
+class _Model(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, kind: _ShortVector):
+        number = manager.lookup(kind.dtype).get_value_type()
+        super().__init__(manager, kind, ir.VectorType(number, LANES))
 
 
 def padded(width: int) -> int:
@@ -55,10 +59,11 @@ def table(*parts: Floats) -> Floats:
 
 
 def _pointer(context: Any, builder: Any, kind: Any, array: Any, position: Any) -> Any:
-    if (kind.dtype, kind.layout) != (types.float32, "C"):
-        raise TypeError(f"Short vectors need contiguous float32, not {kind}.")
+    if kind.layout != "C":
+        raise TypeError(f"Short vectors need a contiguous array, not {kind}.")
     first = context.make_array(kind)(context, builder, array).data
-    return builder.bitcast(builder.gep(first, [position]), _VECTOR.as_pointer())
+    vector = context.get_value_type(_ShortVector(kind.dtype))
+    return builder.bitcast(builder.gep(first, [position]), vector.as_pointer())
 
 
 def _load(_: Any, array: Any, position: Any) -> Any:
@@ -67,7 +72,7 @@ def _load(_: Any, array: Any, position: Any) -> Any:
     def emit(context: Any, builder: Any, __: Any, values: Any) -> Any:
         return builder.load(_pointer(context, builder, array, *values), align=4)
 
-    return _vector(array, types.intp), emit
+    return _ShortVector(array.dtype)(array, types.intp), emit
 
 
 def _store(_: Any, array: Any, position: Any, value: Any) -> Any:
@@ -75,7 +80,7 @@ def _store(_: Any, array: Any, position: Any, value: Any) -> Any:
         builder.store(values[2], _pointer(context, builder, array, *values[:2]), align=4)
         return context.get_dummy_value()
 
-    return types.none(array, types.intp, _vector), emit
+    return types.none(array, types.intp, _ShortVector(array.dtype)), emit
 
 
 def _prefetch(_: Any, array: Any, position: Any) -> Any:
@@ -92,12 +97,13 @@ def _prefetch(_: Any, array: Any, position: Any) -> Any:
 
 
 def _repeat(_: Any, value: Any) -> Any:
-    """One number in every lane."""
+    """One number in every lane: in double precision if it is, and otherwise in single."""
+    dtype = types.float64 if value == types.float64 else types.float32
 
     def emit(__: Any, builder: Any, ___: Any, values: Any) -> Any:
         return in_every_lane(builder, values[0], LANES)
 
-    return _vector(types.float32), emit
+    return _ShortVector(dtype)(dtype), emit
 
 
 def _add_product(_: Any, start: Any, left: Any, right: Any) -> Any:
@@ -107,7 +113,7 @@ def _add_product(_: Any, start: Any, left: Any, right: Any) -> Any:
         product = builder.fmul(*values[1:], flags=["contract"])
         return builder.fadd(values[0], product, flags=["contract"])
 
-    return _vector(_vector, _vector, _vector), emit
+    return start(start, start, start), emit
 
 
 def _total(_: Any, value: Any) -> Any:
@@ -120,7 +126,7 @@ def _total(_: Any, value: Any) -> Any:
             sums = builder.fadd(sums, builder.shuffle_vector(sums, sums, partners))
         return builder.extract_element(sums, cgutils.int32_t(0))
 
-    return types.float32(_vector), emit
+    return value.dtype(value), emit
 
 
 load, store, prefetch, repeat, add_product, total = map(
@@ -132,20 +138,23 @@ load, store, prefetch, repeat, add_product, total = map(
 # given by the position of its first number.
 
 
-def _ask_ahead(table: Floats, rows: Ints, at: int) -> None:
+@inlined
+def ask_ahead(table: Floats, rows: Ints, at: int) -> None:
     if at + _AHEAD + 4 <= len(rows):
         for later in range(at + _AHEAD, at + _AHEAD + 4):
             for f in range(0, table.shape[1], 2 * LANES):
                 prefetch(table, rows[np.uint64(later)] * table.shape[1] + f)
 
 
-def _four_cells(at: int, stop: int) -> Any:
+@inlined
+def four_cells(at: int, stop: int) -> Any:
     """The last cell fills any empty places. Unsigned positions skip numba's test for negatives."""
     second, third, fourth = min(at + 1, stop - 1), min(at + 2, stop - 1), min(at + 3, stop - 1)
     return np.uint64(at), np.uint64(second), np.uint64(third), np.uint64(fourth)
 
 
-def _four_products(own: Floats, row: int, table: Floats, rows: Any, low: int, high: int) -> Any:
+@inlined
+def four_products(own: Floats, row: int, table: Floats, rows: Any, low: int, high: int) -> Any:
     a = b = c = d = repeat(0)
     for f in range(low, high, LANES):
         part = load(own, row + f)
@@ -156,7 +165,8 @@ def _four_products(own: Floats, row: int, table: Floats, rows: Any, low: int, hi
     return total(a), total(b), total(c), total(d)
 
 
-def _add_four_rows(
+@inlined
+def add_four_rows(
     out: Floats, row: int, table: Floats, rows: Any, by: Any, count: int, low: int, high: int
 ) -> None:
     """Add multiples of the first ``count`` of them."""
@@ -168,8 +178,3 @@ def _add_four_rows(
         part = add_product(part, b, load(table, rows[1] + f))
         part = add_product(part, c, load(table, rows[2] + f))
         store(out, row + f, add_product(part, d, load(table, rows[3] + f)))
-
-
-ask_ahead, four_cells, four_products, add_four_rows = map(
-    njit(inline="always"), (_ask_ahead, _four_cells, _four_products, _add_four_rows)
-)

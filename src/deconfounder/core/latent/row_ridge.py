@@ -114,11 +114,9 @@ def _descend(
                     break
                 length = size / curvature
                 gain += length * size
-            sums = repeat(0)
+            sums, stride = repeat(0), repeat(np.float32(stretch * length))
             for f in range(low, high, LANES):
-                moved = add_product(
-                    load(own, i * width + f), repeat(stretch * length), load(direction, f)
-                )
+                moved = add_product(load(own, i * width + f), stride, load(direction, f))
                 store(own, i * width + f, moved)
                 part = add_product(load(slope, f), repeat(length), load(image, f))
                 store(slope, f, part)

@@ -89,6 +89,7 @@ class FactorSampler:
         self._step, self._acceptance = 0.2, 0.8
         self._latest = self._advance(30, tuning=True)[0]
         self._diagnostics: Diagnostics | None = None
+        self._made: dict[int, FactorDraws] = {}
 
     def draw(self, standard: tuple[float, float] = STRICT) -> FactorDraws:
         """Retune and double the chains until they meet the standard."""
@@ -99,14 +100,17 @@ class FactorSampler:
             and self._diagnostics.draws >= count
         ):
             self._run_longer(count, LONGEST_CHAIN // (16 if standard == ROUGH else 1))
+        if (made := self._made.get(count)) and made.diagnostics is self._diagnostics:
+            return made
         kept = self._latest[:, :: self._diagnostics.draws // count].reshape(count, -1)
         loadings, noise = factor_density.from_positions(kept, *self._shape)
         restore = np.argsort(self._order)
-        return FactorDraws(
+        self._made[count] = FactorDraws(
             loadings=(aligned(loadings) * self._units[:, None])[:, restore],
             noise=(noise * self._units**2)[:, restore],
             diagnostics=self._diagnostics,
         )
+        return self._made[count]
 
     def _run_longer(self, first: int, longest: int) -> None:
         last = self._diagnostics

@@ -33,7 +33,11 @@ def _leapfrog(
 @kernel
 def _has_turned(first: Floats, last: Floats, total: Floats, before: Floats) -> bool:
     """Whether the stretch whose momenta sum to ``total - before`` has begun to come back."""
-    return dot(first, total) <= dot(first, before) or dot(last, total) <= dot(last, before)
+    at_first = at_last = 0.0
+    for i in range(len(total)):
+        at_first += first[i] * (total[i] - before[i])
+        at_last += last[i] * (total[i] - before[i])
+    return at_first <= 0 or at_last <= 0
 
 
 @kernel
@@ -45,7 +49,7 @@ def _transition(
     # The position, momentum and gradient at each end of the trajectory.
     ends = np.zeros((2, 3, size))
     # For each length of sub-tree: its first momentum, and the sum of momenta before it.
-    openings = np.zeros((2, _MAX_DEPTH + 1, size))
+    openings = np.zeros((2, _MAX_DEPTH, size))
     vectors = np.zeros((3, size))
     total, candidate, nothing = vectors[0], vectors[1], vectors[2]
     for i in range(size):
@@ -71,16 +75,19 @@ def _transition(
             new_weight += leaf_weight
             if rng.random() * new_weight < leaf_weight:
                 assign(candidate, point)
-            for level in range(1, depth + 1):
-                if leaf % (1 << level) == 0:
-                    assign(openings[0, level], momentum)
-                    assign(openings[1, level], total)
+            # Sub-trees open at a leaf for each of its last bits that is zero, and close for each
+            # that is one.
+            for level in range(depth):
+                if leaf >> level & 1:
+                    break
+                for i in range(size):
+                    openings[0, level, i], openings[1, level, i] = momentum[i], total[i]
             for i in range(size):
                 total[i] += momentum[i]
-            for level in range(1, depth + 1):
-                if (leaf + 1) % (1 << level) == 0 and _has_turned(
-                    openings[0, level], momentum, total, openings[1, level]
-                ):
+            for level in range(depth):
+                if not leaf >> level & 1:
+                    break
+                if _has_turned(openings[0, level], momentum, total, openings[1, level]):
                     return accepted / steps, False
         if rng.random() * weight < new_weight:
             assign(position, candidate)
