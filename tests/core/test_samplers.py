@@ -85,7 +85,9 @@ def test_psis_loo_matches_the_exact_leave_one_out_density(n):
         stats.multivariate_t.logpdf(row, shape=(scatter - np.outer(row, row)) / (n - 3), df=n - 3)
         for row in rows
     ]
-    assert loo.pointwise_scores(rows, draws).sum() == pytest.approx(sum(exact), abs=0.5)
+    assert loo.pointwise_scores(rows, rows[: loo.MOST_ROWS], draws).sum() == pytest.approx(
+        sum(exact), abs=0.5
+    )
 
 
 @pytest.mark.parametrize("rank", [1, 3])

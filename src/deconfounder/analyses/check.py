@@ -82,7 +82,7 @@ def choose_rank(data: Any, *, seed: int = 0) -> "Result":
     from deconfounder.checks.structure import LinearStructure
     from deconfounder.core.blocks import blas_for
     from deconfounder.core.latent.factor_rows import Sample
-    from deconfounder.core.linear.regression import effective_count
+    from deconfounder.core.linear.components import effective_count
     from deconfounder.data.arguments import whole_number
     from deconfounder.data.matrices import read_matrix, require_usable
     from deconfounder.results import Result

@@ -9,10 +9,11 @@ from scipy.special import chdtrc
 
 from deconfounder import factors
 from deconfounder.checks.predictive import HeldOut, Trial, gain
-from deconfounder.core.arrays import Floats
+from deconfounder.core.arrays import Floats, squared_norms
+from deconfounder.core.blocks import sum_over_rows
 from deconfounder.core.latent.factor_fit import largest_rank
+from deconfounder.core.linear.components import leading_axes
 from deconfounder.core.linear.families import NORMAL, POISSON, Families
-from deconfounder.core.linear.regression import leading_components
 from deconfounder.errors import InputError
 from deconfounder.factors.gaussian import PooledFactorAnalysis
 from deconfounder.present.progress import announce
@@ -57,11 +58,18 @@ def ranks_near(family: object, linear_rank: int) -> range:
 
 def looks_normal(rows: Floats, count: int) -> bool:
     """Mardia's test of skewness, and one of kurtosis, on the leading principal components."""
-    components = leading_components(rows - rows.mean(axis=0), count) * np.sqrt(len(rows))
-    width = components.shape[1]
-    third = np.array([(components.T * column) @ components for column in components.T]) / len(rows)
+    centred = rows - rows.mean(axis=0)
+    axes = leading_axes(centred, count) * np.sqrt(len(rows))
+    width = axes.shape[1]
+
+    def powers(span: slice) -> tuple[Floats, Floats]:
+        columns = axes.T @ centred[span].T
+        cubes = np.array([(columns * column) @ columns.T for column in columns])
+        return cubes / len(rows), squared_norms(columns**2) / len(rows)
+
+    third, fourth = sum_over_rows(powers, len(rows), width)
     skew = chdtrc(width * (width + 1) * (width + 2) / 6, len(rows) * (third**2).sum() / 6)
-    tails = chdtrc(width, len(rows) * (((components**4).mean(axis=0) - 3) ** 2).sum() / 24)
+    tails = chdtrc(width, len(rows) * ((fourth - 3) ** 2).sum() / 24)
     return bool(min(skew, tails) > 1e-3)
 
 

@@ -10,8 +10,8 @@ from deconfounder.core.arrays import (
     cluster_sums,
     squared_norms,
 )
-from deconfounder.core.blocks import map_blocks, spans
-from deconfounder.core.linear.regression import leading_components
+from deconfounder.core.blocks import sum_over_rows
+from deconfounder.core.linear.components import leading_axes
 
 
 def equal_covariance_p(rows: Floats, group: Bools, clusters: Ints | None) -> float:
@@ -19,19 +19,22 @@ def equal_covariance_p(rows: Floats, group: Bools, clusters: Ints | None) -> flo
 
     Box's test is not used because it mistakes heavy tails for a difference.
     """
-    components = leading_components(rows, 10)
-    first, second = np.triu_indices(components.shape[1])
-    mean, contrast = (components.T @ components)[first, second] / len(rows), group - group.mean()
+    axes = leading_axes(rows, 10)
+    first, second = np.triu_indices(axes.shape[1])
+    # The components are orthonormal, which fixes the mean of each product.
+    mean, contrast = (first == second) / len(rows), group - group.mean()
 
     def sums(span: slice) -> tuple[Floats, Floats, Floats]:
-        columns = components[span].T.copy()
-        scores = ((columns[first] * columns[second] - mean[:, None]) * contrast[span]).T
-        scores = cluster_sums(scores, clusters)
+        columns = axes.T @ rows[span].T
+        scores = columns[first]
+        scores *= columns[second]
+        scores -= mean[:, None]
+        scores *= contrast[span]
+        scores = cluster_sums(scores.T, clusters)
         return scores.sum(axis=0), scores.T @ scores, squared_norms(squared_norms(scores))
 
-    blocks = spans(len(rows), len(first), 1 << 17) if clusters is None else [slice(None)]
     total, products, own = (
-        np.sum(parts, axis=0) for parts in zip(*map_blocks(sums, blocks), strict=True)
+        sum_over_rows(sums, len(rows), len(first)) if clusters is None else sums(slice(None))
     )
     variance, expected = 2 * (np.sum(products**2) - own), np.trace(products)
     if not variance > 0:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from deconfounder.core.arrays import Floats, Ints, settled
+from deconfounder.core.arrays import Floats, Ints, settled, stable_argsort, zero_filled
 from deconfounder.core.blocks import map_blocks
 from deconfounder.core.latent.covariance import Covariance, is_formed
 from deconfounder.core.latent.factor_fit import Factors, Noise, fit_factors
@@ -14,18 +14,17 @@ _PATIENCE = 3  # ranks tried beyond the best
 
 def stable_order(rows: Floats, seed: int, clusters: Ints | None = None) -> Ints:
     """Shuffle the rows (or clusters) in a way that their order, units and signs cannot change."""
-    filled = np.nan_to_num(rows) if np.isnan(rows.sum()) else rows
+    filled = zero_filled(rows)
     spread = np.maximum(np.einsum("ij,ij->j", filled, filled) / len(rows), 1e-300)
     size = np.einsum("ij,ij,j->i", filled, filled, 1 / spread)
-    order = np.argsort(
-        settled(size if clusters is None else np.bincount(clusters, size)), kind="stable"
-    )
+    order = stable_argsort(settled(size if clusters is None else np.bincount(clusters, size)))
     return np.random.default_rng([seed, 5]).permutation(order)
 
 
-def assign_folds(rows: Floats, seed: int, clusters: Ints | None = None) -> Ints:
-    """Whole clusters are held out together."""
-    folds = np.argsort(stable_order(rows, seed, clusters)) % FOLDS
+def assign_folds(order: Ints, clusters: Ints | None) -> Ints:
+    """From their ``stable_order``. Whole clusters are held out together."""
+    folds = np.empty(len(order), np.int8)
+    folds[order] = np.arange(len(order)) % FOLDS
     return folds if clusters is None else folds[clusters]
 
 

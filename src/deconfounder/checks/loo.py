@@ -3,7 +3,8 @@
 import numpy as np
 from scipy.special import logsumexp
 
-from deconfounder.core.arrays import Floats
+from deconfounder.core.arrays import Floats, squared_norms
+from deconfounder.core.blocks import map_blocks, spans
 from deconfounder.core.posterior.diagnostics import smoothed_weights
 from deconfounder.core.posterior.factor_posterior import FactorDraws
 
@@ -13,36 +14,48 @@ _DRAWS = 1000
 _SMOOTHED_FROM = 0.25
 
 
-def pointwise_scores(rows: Floats, draws: FactorDraws) -> Floats:
-    """Each row's log predictive density given the others, by Pareto-smoothed importance sampling.
-
-    Every row is scored under the posterior. What leaving a row out costs shrinks as 1 / n, so
-    beyond ``MOST_ROWS`` it is averaged over the first rows, which must be in random order.
-    """
-    covariances = draws.covariances[:: max(1, len(draws.noise) // _DRAWS)]
-    scale = np.sqrt(np.diag(covariances[0]))
-    rows, covariances = rows / scale, covariances / np.outer(scale, scale)
-    precisions = np.linalg.inv(covariances)
-    log_volume = np.linalg.slogdet(covariances)[1] + np.log(2 * np.pi * scale**2).sum()
-    in_sample = (
-        -(np.einsum("ij,ij->i", rows @ precisions.mean(axis=0), rows) + log_volume.mean()) / 2
-    )
-
-    first = rows[:MOST_ROWS]
-    products = (first[:, :, None] * first[:, None, :]).reshape(len(first), -1)
-    log_density = -(products @ precisions.reshape(len(precisions), -1).T + log_volume) / 2
-    # Plain importance weights are the inverse densities.
+def _left_out(log_density: Floats) -> Floats:
+    """From each row's log density under each draw. Plain importance weights are its inverse."""
     least = log_density.min(axis=1)
-    ratios = np.exp((least[:, None] - log_density).astype(np.float32))
-    left_out = least - np.log(ratios.mean(axis=1, dtype=float))
-    if (heavy := log_density.std(axis=1) > _SMOOTHED_FROM).any():
+    log_ratios = (least[:, None] - log_density).astype(np.float32)
+    left_out = least - np.log(np.exp(log_ratios).mean(axis=1, dtype=float))
+    if (heavy := log_ratios.std(axis=1) > _SMOOTHED_FROM).any():
         weights = smoothed_weights(-log_density[heavy])
         left_out[heavy] = logsumexp(
             log_density[heavy], axis=1, b=weights / weights.sum(axis=1, keepdims=True)
         )
+    return left_out
+
+
+def pointwise_scores(rows: Floats, first: Floats, draws: FactorDraws) -> Floats:
+    """Each row's log predictive density given the others, by Pareto-smoothed importance sampling.
+
+    Every row is scored under the posterior. What leaving a row out costs shrinks as 1 / n, so
+    it is averaged over ``first``, a random sample of the rows. If that has them all, the scores
+    are in its order.
+    """
+    covariances = draws.covariances[:: max(1, len(draws.noise) // _DRAWS)]
+    scale = np.sqrt(np.diag(covariances[0]))
+    first, covariances = first / scale, covariances / np.outer(scale, scale)
+    precisions = np.linalg.inv(covariances)
+    log_volume = np.linalg.slogdet(covariances)[1] + np.log(2 * np.pi * scale**2).sum()
+    upper, lower = np.triu_indices(len(scale))
+    weights = precisions[:, upper, lower].T / np.where(upper == lower, -2, -1)[:, None]
+
+    def of_block(span: slice) -> tuple[Floats, Floats]:
+        log_density = (first[span, upper] * first[span, lower]) @ weights
+        log_density -= log_volume / 2
+        return _left_out(log_density), log_density.mean(axis=1)
+
+    left_out, in_sample = np.hstack(map_blocks(of_block, spans(len(first), _DRAWS, 1 << 18)))
     if len(rows) == len(first):
         return left_out
-    return in_sample + (left_out - in_sample[:MOST_ROWS]).mean()
+    root = np.linalg.cholesky(precisions.mean(axis=0)).T / scale
+    distances = map_blocks(
+        lambda span: squared_norms((root @ rows[span].T).T), spans(len(rows), len(scale), 1 << 17)
+    )
+    cost = (left_out - in_sample).mean()
+    return cost - (np.concatenate(distances) + log_volume.mean()) / 2
 
 
 def difference(scores: Floats, reference: Floats) -> tuple[float, float]:

@@ -60,6 +60,11 @@ class LinearStructure:
         self._covariances: dict[int, Covariance] = {}
         self._samplers: dict[int, FactorSampler] = {}
 
+    @cached_property
+    def order(self) -> Ints:
+        """A shuffle of the rows."""
+        return stable_order(self.sample.rows, self.seed)
+
     def mode(self, rank: int) -> Factors:
         if rank not in self._modes:
             start = self._modes.get(rank + 1) or self._modes.get(rank - 1)
@@ -158,7 +163,11 @@ class LinearStructure:
     def choose_by_held_out(self) -> RankChoice:
         """The best held-out score, raised while dependence remains: too low is the worse error."""
         announce("Choosing the number of factors")
-        folds = assign_folds(self.sample.rows, self.seed, self.clusters)
+        clusters = self.clusters
+        order = (
+            self.order if clusters is None else stable_order(self.sample.rows, self.seed, clusters)
+        )
+        folds = assign_folds(order, clusters)
         largest = self._searched if len(folds) >= 2 * FOLDS else 0
         scores = score_ranks(self.sample, folds, self.noise, largest)
         table: dict[int, tuple[float, ...]] = {
@@ -191,15 +200,16 @@ class LinearStructure:
         With the regression integrated out, a row that is left out has this scaled residual.
         """
         usable = ~self.sample.incomplete & (leverage < 1 - 1e-6)
-        rows = self.sample.rows[usable] / np.sqrt(1 - leverage[usable, None])
-        rows = rows[stable_order(rows, self.seed)]
+        rows = self.sample.rows / np.sqrt(np.where(usable, 1 - leverage, 1))[:, None]
+        first = rows[self.order[usable[self.order]][: loo.MOST_ROWS]]
+        rows = rows if usable.all() else rows[usable]
         full = self.unstructured()
-        reference = None if full is None else loo.pointwise_scores(rows, full)
+        reference = None if full is None else loo.pointwise_scores(rows, first, full)
         scores: dict[int, Floats] = {}
         for rank in range(self._searched + 1):
             announce(f"Sampling the model with {counted(rank, 'factor')}")
             try:
-                scores[rank] = loo.pointwise_scores(rows, self.posterior(rank, ROUGH))
+                scores[rank] = loo.pointwise_scores(rows, first, self.posterior(rank, ROUGH))
             except ConvergenceError:
                 continue
             best = max(scores, key=lambda k: scores[k].sum())

@@ -17,6 +17,21 @@ def squared_norms(vectors: Floats) -> Floats:
     return np.einsum("...i,...i->...", vectors, vectors)
 
 
+def zero_filled(values: Floats) -> Floats:
+    """Zero in place of NaN. With none, it is the same array."""
+    return np.where(np.isnan(values), 0.0, values) if np.isnan(values.sum()) else values
+
+
+def stable_argsort(values: Floats) -> Ints:
+    """The quick sort uses vector instructions, and leaves only ties to be put in order."""
+    order = np.argsort(values)
+    is_next = np.diff(values[order]) == 0
+    tied = np.flatnonzero(np.append(is_next, False) | np.append(False, is_next))
+    places = np.sort(order[tied])
+    order[tied] = places[np.argsort(values[places], kind="stable")]
+    return order
+
+
 def signs(values: Floats) -> Floats:
     """Like ``np.sign``, but 1 at zero, so that multiplying by it loses nothing."""
     return np.where(values < 0, -1.0, 1.0)

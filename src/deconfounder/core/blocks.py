@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import scipy.linalg  # noqa: F401  (scipy has its own BLAS, which must be loaded to be limited)
 from threadpoolctl import ThreadpoolController
@@ -63,6 +63,16 @@ def spans(count: int, width: int, budget: int = 1 << 20) -> list[slice]:
     """Cut ``count`` items of ``width`` numbers each into blocks of about ``budget`` numbers."""
     step = max(1, budget // max(width, 1))
     return [slice(start, min(start + step, count)) for start in range(0, count, step)]
+
+
+def sum_over_rows(function: Callable[[slice], Sequence[Any]], n_rows: int, width: int) -> list[Any]:
+    """The totals of the terms that ``function`` gives for each span of rows.
+
+    A span's temporary arrays stay in the cache. Those of a whole table would each cost more to
+    allocate than to fill.
+    """
+    parts = map_blocks(function, spans(n_rows, width, 1 << 17))
+    return [sum(terms) for terms in zip(*parts, strict=True)]
 
 
 def blas_for(n_columns: int) -> AbstractContextManager[None]:

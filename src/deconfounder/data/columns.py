@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from deconfounder.core.arrays import Bools, Floats, Ints
+from deconfounder.core.column_summaries import column_ranges
 from deconfounder.data.files.spelling import parse_numbers, tidy_text
 from deconfounder.data.names import Name
 from deconfounder.errors import InputError
@@ -87,7 +88,7 @@ def require_labelled(clusters: Ints, name: Name) -> None:
 def require_finite(values: Floats, names: Sequence[Name], allow_empty: bool = False) -> None:
     if not len(values):
         return
-    largest = np.fmax(np.fmax.reduce(values, axis=0), -np.fmin.reduce(values, axis=0))
+    largest = np.abs(column_ranges(values)).max(axis=0)
     for at in np.flatnonzero(~(largest < LARGEST_VALUE)).tolist():
         if np.isnan(largest[at]):
             if allow_empty:
@@ -101,7 +102,7 @@ def require_finite(values: Floats, names: Sequence[Name], allow_empty: bool = Fa
 
 
 def require_variation(values: Floats, names: Sequence[Name]) -> None:
-    high, low = np.fmax.reduce(values, axis=0), np.fmin.reduce(values, axis=0)
+    low, high = column_ranges(values)
     varies = high - low > np.maximum(1e-14 * np.abs(high), 1 / LARGEST_VALUE)
     if not varies.all():
         raise InputError(

@@ -180,20 +180,20 @@ class Encoder:
                 add(name, self.values[name][rows, None], [str(name)], False)
                 continue
             found, levels = self.levels[name]
-            used, found = np.unique(found[rows], return_inverse=True)
-            if self.is_part:
-                used, found = np.arange(len(levels)), used[found]
+            found = found[rows]
+            is_used = (np.bincount(found, minlength=len(levels)) > 0) | self.is_part
+            used, found = np.flatnonzero(is_used), (np.cumsum(is_used) - 1)[found]
             if len(used) > MOST_INDICATORS and not self.is_part:
                 terms[name] = (nothing, np.array([len(groupings)]))
                 groupings.append(found)
             else:
-                block = found[:, None] == np.arange(1, len(used))
-                add(name, block.astype(float), [f"{name}[{levels[u]}]" for u in used[1:]], True)
+                block = (found == np.arange(1, len(used))[:, None]).T
+                add(name, block, [f"{name}[{levels[u]}]" for u in used[1:]], True)
         for term in self.wanted.computed:
             matrix = self._compute(term, rows)
             add(str(term), matrix.to_numpy(float), list(matrix.columns), matrix.shape[1] > 1)
         return Covariates(
-            dense=np.hstack(blocks),
+            dense=np.concatenate(blocks, axis=1, out=np.empty((len(rows), len(names)), order="F")),
             groupings=groupings,
             terms=terms,
             column_names=names,

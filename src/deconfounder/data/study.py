@@ -39,6 +39,14 @@ class Study:
         return self.stream.moments.count if self.stream else self.n_rows
 
     @property
+    def copies(self) -> float:
+        """How many independent rows of a streamed table each row here is worth.
+
+        A sample shows too little of each cluster to say what the other rows add.
+        """
+        return self.n_represented / self.n_rows if self.clusters is None else 1.0
+
+    @property
     def n_rows(self) -> int:
         return len(self.labels)
 

@@ -16,7 +16,7 @@ from deconfounder.core.arrays import (
     matrix_power,
     squared_norms,
 )
-from deconfounder.core.linear.regression import leading_components
+from deconfounder.core.linear.components import leading_components
 
 # A variational posterior bends the remainder, and no bootstrap sees that. In simulations it put w
 # out by about this share of its length.

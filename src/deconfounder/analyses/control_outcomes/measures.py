@@ -16,8 +16,8 @@ from deconfounder.checks.structure import LinearStructure
 from deconfounder.core.arrays import Floats, Ints, squared_norms
 from deconfounder.core.latent.factor_fit import Factors, largest_rank
 from deconfounder.core.latent.factor_rows import infer_latent
+from deconfounder.core.linear.components import leading_components
 from deconfounder.core.linear.projection import COLLINEAR
-from deconfounder.core.linear.regression import leading_components
 from deconfounder.core.linear.two_stage import WEAK
 from deconfounder.data.arguments import rank_or_auto
 from deconfounder.data.study import Study

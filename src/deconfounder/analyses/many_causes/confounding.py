@@ -8,6 +8,7 @@ import pandas as pd
 
 from deconfounder.analyses.shared.factor_parts import principal_loadings
 from deconfounder.core.arrays import Bools, Floats, signs
+from deconfounder.core.column_summaries import column_ranges
 from deconfounder.factors import FactorFit, Latent
 from deconfounder.present.parts import Page, Table
 from deconfounder.wording import named, percent
@@ -74,7 +75,7 @@ def diagnostics_page(
         return Page()
     posterior = substitute.posterior
     overlap = pd.DataFrame({"free_share": confounding.noise}, index)
-    low, high = causes.min(axis=0), causes.max(axis=0)
+    low, high = column_ranges(causes)
     if (is_binary := ((causes == low) | (causes == high)).all(axis=0)).any():
         chance = (substitute.reconstruct(posterior.mean) - low) / (high - low)
         overlap["extreme_share"] = np.where(

@@ -33,8 +33,10 @@ from deconfounder.analyses.shared.models import resolve_model
 from deconfounder.core.arrays import Floats, squared_norms
 from deconfounder.core.bias.evidence import Evidence
 from deconfounder.core.blocks import blas_for
+from deconfounder.core.column_summaries import mean_and_variance
 from deconfounder.core.latent.factor_rows import Sample
 from deconfounder.core.linear.families import Families
+from deconfounder.core.linear.projection import COLLINEAR
 from deconfounder.core.linear.regression import Errors
 from deconfounder.data.arguments import one_of
 from deconfounder.data.names import Name
@@ -113,7 +115,10 @@ def analyse(everyone: Study, choices: Choices) -> Result:
     naive = None if is_wide else regress_outcome(study, family, study.values["causes"], names)
     if naive is None:
         _require_ridge(study, choices, knows_noise)
-    sample, spread = _standardised_causes(study)
+    is_projected = naive is not None and naive.projection is study.projection
+    sample, spread = _standardised_causes(
+        study, naive.regressors if naive and is_projected else None
+    )
     count = sample.count
     with blas_for(len(names)):
         if naive is None:
@@ -123,7 +128,7 @@ def analyse(everyone: Study, choices: Choices) -> Result:
         limit, noise_sentence = noise_limit(study, naive, choices.noise_sd, choices.level, seed)
         if study is not everyone:
             sample, spread = _standardised_causes(everyone)
-        overall = model_causes(everyone, sample, index, model, rank, seed)
+        overall = model_causes(everyone, sample, spread, index, model, rank, seed)
         confounding = among_selected(overall, selection, spread)
 
     errors = "robust" if family == "poisson" and choices.errors == "auto" else choices.errors
@@ -195,12 +200,13 @@ def analyse(everyone: Study, choices: Choices) -> Result:
     )
 
 
-def _standardised_causes(study: Study) -> tuple[Sample, Floats]:
-    """The causes given the covariates, and the sd of each."""
-    causes = study.projection.residuals(study.values["causes"])
+def _standardised_causes(study: Study, causes: Floats | None = None) -> tuple[Sample, Floats]:
+    """The causes given the covariates, which may be at hand, and the sd of each."""
+    if causes is None:
+        causes = study.projection.residuals(study.values["causes"])
     df = study.n_rows - study.projection.rank
     spread = np.sqrt(squared_norms(causes.T) / df)
-    if (absorbed := spread < 1e-7 * study.values["causes"].std(axis=0)).any():
+    if (absorbed := spread**2 < COLLINEAR**2 * mean_and_variance(study.values["causes"])[1]).any():
         raise InputError(
             f"Column {study.names['causes'][int(absorbed.argmax())]!r} is determined by the "
             "covariates. Leave it out."
@@ -295,11 +301,11 @@ def _curvature(
     basis = (
         "as given"
         if choices.linear_effects
-        else "and their squares and interactions explain it no better"
+        else "their squares and interactions explain it no better"
     )
     return curvature, Page(
         assumptions=(
             "For the estimate: the causes act linearly, so curvature in the outcome is "
-            f"confounding ({basis.removeprefix('and ')}).",
+            f"confounding ({basis}).",
         )
     )

@@ -57,7 +57,7 @@ def _factor_draws(structure: LinearStructure, rank: int) -> FactorDraws:
 
 
 def linear_confounding(
-    study: Study, structure: LinearStructure, choice: RankChoice, index: pd.Index
+    study: Study, structure: LinearStructure, spread: Floats, choice: RankChoice, index: pd.Index
 ) -> Confounding:
     size = len(index)
     if not structure.largest:
@@ -112,16 +112,18 @@ def linear_confounding(
         bounding=bounding,
         noise=mode.noise,
         orientation=orientation(mode.loadings),
-        substitute=_substitute(study, structure, mode) if rank else None,
+        substitute=_substitute(study, structure, spread, mode) if rank else None,
         unidentified=unidentified,
         page=page.joined(Page(assumptions=tuple(sentences))),
     )
 
 
-def _substitute(study: Study, structure: LinearStructure, mode: Factors) -> Substitute:
-    rows = structure.sample.rows / study.projection.root_weights[:, None]
-    causes = study.values["causes"]
-    spread = np.sqrt(squared_norms(study.projection.residuals(causes).T) / structure.sample.total)
+def _substitute(
+    study: Study, structure: LinearStructure, spread: Floats, mode: Factors
+) -> Substitute:
+    rows, causes = structure.sample.rows, study.values["causes"]
+    if study.weights is not None:
+        rows = rows / study.projection.root_weights[:, None]
     return Substitute(
         posterior=GaussianLatent(*infer_latent(rows, mode)[:2]),
         reconstruct=lambda z: causes - (rows - z @ mode.loadings.T) * spread,

@@ -73,10 +73,10 @@ def _modelled(study: Study, with_covariates: bool) -> Floats:
 
 
 def model_causes(
-    study: Study, sample: Sample, index: pd.Index, model: Any, rank: Any, seed: int
+    study: Study, sample: Sample, spread: Floats, index: pd.Index, model: Any, rank: Any, seed: int
 ) -> Confounding:
     if not is_linear(model):
-        return _named_family(study, sample, model, rank, seed)
+        return _named_family(study, sample, spread, model, rank, seed)
     structure, choice = linear_choice(study, sample, model, rank, seed)
     page = Page()
     if model is None and rank == "auto":
@@ -90,9 +90,9 @@ def model_causes(
             )
             if not unidentified.any():
                 return nonlinear_confounding(
-                    study, sample, trial, unidentified, page.joined(_trial_page(trial))
+                    study, sample, spread, trial, unidentified, page.joined(_trial_page(trial))
                 )
-    confounding = linear_confounding(study, structure, choice, index)
+    confounding = linear_confounding(study, structure, spread, choice, index)
     return replace(confounding, page=confounding.page.joined(page))
 
 
@@ -161,7 +161,9 @@ def named_trial(study: Study, sample: Sample, model: Any, rank: Any, seed: int) 
     return trial
 
 
-def _named_family(study: Study, sample: Sample, model: Any, rank: Any, seed: int) -> Confounding:
+def _named_family(
+    study: Study, sample: Sample, spread: Floats, model: Any, rank: Any, seed: int
+) -> Confounding:
     trial, size = named_trial(study, sample, model, rank, seed), sample.rows.shape[1]
     page = _trial_page(trial).joined(Page(tables=(comparison_table([trial]),)))
     directions = trial.model.rank + 1 - comparison.lowest_rank(type(trial.model))
@@ -177,4 +179,6 @@ def _named_family(study: Study, sample: Sample, model: Any, rank: Any, seed: int
             "and their shape does not clearly do so either. The data put no bound on the bias."
         )
         page = page.joined(Page(assumptions=(reason,)))
-    return nonlinear_confounding(study, sample, trial, np.full(size, not is_identified), page)
+    return nonlinear_confounding(
+        study, sample, spread, trial, np.full(size, not is_identified), page
+    )

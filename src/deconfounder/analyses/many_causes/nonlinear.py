@@ -15,7 +15,7 @@ from deconfounder.analyses.many_causes.confounding import (
 )
 from deconfounder.checks.comparison import looks_normal
 from deconfounder.checks.predictive import Trial
-from deconfounder.core.arrays import Bools, Floats, Ints, aligned, matrix_power, squared_norms
+from deconfounder.core.arrays import Bools, Floats, Ints, aligned, matrix_power
 from deconfounder.core.blocks import map_blocks
 from deconfounder.core.latent.factor_rows import Sample
 from deconfounder.data.study import Study
@@ -57,15 +57,9 @@ def mirrored(fits: Sequence[Floats]) -> Floats:
 class _Bias:
     """``L = Lambda S^(-1/2)`` for any fit, always in the coordinates of the first."""
 
-    def __init__(self, study: Study, sample: Sample, first: Latent):
-        self.projection, self.rows, self.df = (
-            study.projection,
-            sample.rows,
-            sample.total,
-        )
-        self.spread = np.sqrt(
-            squared_norms(self.projection.residuals(study.values["causes"]).T) / self.df
-        )
+    def __init__(self, study: Study, sample: Sample, spread: Floats, first: Latent):
+        self.projection, self.spread = study.projection, spread
+        self.rows, self.df = sample.rows, sample.total
         self.inverse = np.linalg.inv(self.rows.T @ self.rows)
         self.reference = self.projection.residuals(first.mean) @ standardising(first)
 
@@ -95,13 +89,13 @@ class _Bias:
 
 
 def nonlinear_confounding(
-    study: Study, sample: Sample, trial: Trial, unidentified: Bools, page: Page
+    study: Study, sample: Sample, spread: Floats, trial: Trial, unidentified: Bools, page: Page
 ) -> Confounding:
     values, name, size = trial.data.values, type(trial.model).__name__, sample.rows.shape[1]
     rng = np.random.default_rng([trial.data.seed, 11])
     fit = _refit(trial, trial.fit, values)
     posterior = fit.infer(values)
-    bias = _Bias(study, sample, posterior)
+    bias = _Bias(study, sample, spread, posterior)
     results = [bias.of(fit, posterior, rng)]
     announce(f"Bootstrapping the {name}")
 

@@ -36,9 +36,11 @@ class OutcomeRegression:
 
 
 def require_family(study: Study, family: Family) -> None:
+    if family == "gaussian":
+        return
     y, name = study.values["outcome"][:, 0], study.names["outcome"][0]
     wrong = y[(y < 0) | (y % 1 != 0) | ((y > 1) & (family != "poisson"))]
-    if family != "gaussian" and len(wrong):
+    if len(wrong):
         need = "counts" if family == "poisson" else "0 and 1"
         raise InputError(
             f"The {family} family needs {need}, but {name!r} holds {listed(np.unique(wrong), 3)} "

@@ -12,7 +12,7 @@ from deconfounder.analyses.many_causes.fit import Alternative
 from deconfounder.analyses.many_causes.nonlinear import resample
 from deconfounder.analyses.many_causes.outcome import regress_outcome
 from deconfounder.analyses.shared.least_squares import labels
-from deconfounder.checks.held_out import assign_folds
+from deconfounder.checks.held_out import assign_folds, stable_order
 from deconfounder.core.arrays import Floats, Ints
 from deconfounder.core.linear.projection import Projection
 from deconfounder.core.linear.regression import Errors
@@ -288,7 +288,9 @@ def _outcome_check(problem: _Problem, form: Any, seed: int) -> tuple[str, ...]:
     """The predictive score on a held-out fifth of the rows, for the first model that was fitted."""
     study, block, z = problem.study, problem.blocks[0], problem.substitute.posterior.mean
     y = study.values["outcome"][:, 0]
-    fold = assign_folds(np.column_stack([y - y.mean(), z]), seed, study.clusters)
+    fold = assign_folds(
+        stable_order(np.column_stack([y - y.mean(), z]), seed, study.clusters), study.clusters
+    )
     if isinstance(form, str):
         causes, projection = problem.design(form, block, z, problem.substitute.reconstruct(z))
         columns = [

@@ -15,6 +15,7 @@ from deconfounder.core.arrays import (
     matrix_power,
     squared_norms,
 )
+from deconfounder.core.column_summaries import column_ranges
 from deconfounder.data.arguments import number
 from deconfounder.data.names import Name, unknown_name
 from deconfounder.data.study import Study
@@ -70,17 +71,18 @@ def summarise_population(
     # What each row adds to the error of the mean: by its residual, and by being in the sample.
     residual = weights * naive.regression.residuals[:, 0] / naive.projection.root_weights
     total = weights * (naive.predictor - mean) + (0 if family == "gaussian" else residual)
-    fixed = total - weights * ((causes - weights @ causes) @ naive.regression.slopes.estimate)
-    errors = np.column_stack([total, fixed])
-    total_se, fixed_se = np.linalg.norm(cluster_sums(errors, study.clusters), axis=0)
+    means, slopes = weights @ causes, naive.regression.slopes.estimate
+    errors = np.array([total, total - weights * (causes @ slopes - means @ slopes)]).T
+    variances = squared_norms(cluster_sums(errors, study.clusters).T)
+    total_se, fixed_se = np.sqrt(variances / study.copies)
     population = Population(
         outcome=study.names["outcome"][0],
         is_real=family == "gaussian",
         mean_outcome=mean,
         mean_outcome_se=float(max(total_se, fixed_se)),
         residual_se=float(fixed_se),
-        means=weights @ causes,
-        ranges=np.array([causes.min(axis=0), causes.max(axis=0)]),
+        means=means,
+        ranges=column_ranges(causes),
         noise=confounding.noise,
     )
     # A user's own model cannot be saved, so its substitute is followed only to first order.

@@ -11,8 +11,8 @@ from scipy.special import chdtrc, expit, log_expit, logit
 from deconfounder.analyses.many_causes.confounding import Confounding, Substitute
 from deconfounder.analyses.many_causes.nonlinear import mirrored
 from deconfounder.core.arrays import Bools, Floats, Ints, matrix_power
+from deconfounder.core.linear.components import leading_components
 from deconfounder.core.linear.glm import fit_glm
-from deconfounder.core.linear.regression import leading_components
 from deconfounder.data.study import Study
 from deconfounder.factors import Latent
 from deconfounder.present.parts import Page, Table

@@ -26,9 +26,10 @@ from deconfounder.analyses.shared.least_squares import (
 )
 from deconfounder.analyses.shared.strength import Scale
 from deconfounder.checks.structure import LinearStructure, RankChoice
-from deconfounder.core.arrays import Floats, squared_norms
+from deconfounder.core.arrays import Floats, squared_norms, zero_filled
 from deconfounder.core.bias.evidence import Evidence
 from deconfounder.core.blocks import blas_for
+from deconfounder.core.column_summaries import mean_and_variance
 from deconfounder.core.linear.projection import unit_columns
 from deconfounder.core.linear.regression import Errors
 from deconfounder.core.posterior.factor_posterior import ROUGH, FactorDraws
@@ -52,7 +53,9 @@ def fit_outcomes(
 ) -> OutcomesFit:
     index = labels(study.names["outcomes"], "outcome")
     outcomes = study.values["outcomes"]
-    spread = np.nanstd(outcomes, axis=0, ddof=study.n_rows / study.n_represented)
+    counts = study.n_rows - np.isnan(outcomes).sum(axis=0)
+    unbiasing = counts / (counts - study.n_rows / study.n_represented)
+    spread = np.sqrt(mean_and_variance(outcomes)[1] * unbiasing)
     if standardize:
         outcomes /= spread
     regressions = regress_outcomes(study, "outcomes")
@@ -141,7 +144,7 @@ class _EvidenceBuilder:
         scores = None if is_plain else regressions.scores(study.clusters)
         if structure.is_sampled and structure.sample.total > 2 * structure.size:
             self.root = errors.root(
-                self.naive, correlation_of(np.nan_to_num(regressions.residuals)), scores
+                self.naive, correlation_of(zero_filled(regressions.residuals)), scores
             )
         else:
             self.root = self._root_through_factors(

@@ -5,7 +5,8 @@ import pandas as pd
 
 from deconfounder.analyses.shared.benchmarks import prevalence_of
 from deconfounder.checks.equal_covariance import equal_covariance_p
-from deconfounder.core.arrays import Floats
+from deconfounder.core.arrays import Floats, zero_filled
+from deconfounder.core.blocks import sum_over_rows
 from deconfounder.data.study import Study
 from deconfounder.present.parts import Chart, Page, Table
 from deconfounder.wording import p_value
@@ -20,12 +21,14 @@ def residuals_page(study: Study, residuals: Floats, index: pd.Index) -> Page:
 def _correlations(residuals: Floats, index: pd.Index) -> Page:
     if not 1 < len(index) <= MOST_CORRELATED:
         return Page()
-    seen, filled = (~np.isnan(residuals)).astype(float), np.nan_to_num(residuals)
-    squares = (filled**2).T @ seen
+
+    def sums(span: slice) -> tuple[Floats, Floats]:
+        filled = zero_filled(residuals[span])
+        return filled.T @ filled, (filled**2).T @ ~np.isnan(residuals[span])
+
+    products, squares = sum_over_rows(sums, *residuals.shape)
     with np.errstate(invalid="ignore"):
-        frame = pd.DataFrame(
-            filled.T @ filled / np.sqrt(squares * squares.T), index, index.rename(None)
-        )
+        frame = pd.DataFrame(products / np.sqrt(squares * squares.T), index, index.rename(None))
     title = "Residual correlations"
     caption = (
         "Given the treatment and covariates. A hidden confounder is one thing that could cause "
@@ -47,12 +50,19 @@ def _correlations(residuals: Floats, index: pd.Index) -> Page:
 def _equal_covariance(study: Study, residuals: Floats, index: pd.Index) -> Page:
     treatment = study.values["treatment"][:, 0]
     upper = treatment > treatment.mean()
-    # Dividing the weights out keeps a difference in weights from passing for one in variance.
-    rows = np.nan_to_num(residuals) / study.projection.root_weights[:, None]
+    rows = zero_filled(residuals)
+    if study.weights is not None:
+        # A difference in weights must not pass for one in variance.
+        rows = rows / study.projection.root_weights[:, None]
     p = equal_covariance_p(rows, upper, study.clusters)
-    sides = np.array([upper, ~upper], dtype=float)
+
+    def sums(span: slice) -> tuple[Floats, Floats]:
+        sides = np.array([upper[span], ~upper[span]], dtype=float)
+        return sides @ rows[span] ** 2, sides @ ~np.isnan(residuals[span])
+
+    squares, counts = sum_over_rows(sums, *rows.shape)
     with np.errstate(all="ignore"):
-        above, below = np.sqrt(sides @ rows**2 / (sides @ ~np.isnan(residuals)))
+        above, below = np.sqrt(squares / counts)
         frame = pd.DataFrame({"sd_ratio": above / below}, index)
     groups = "high and low doses" if prevalence_of(study) is None else "treated and untreated rows"
     sentence = f"The residual covariance is about the same in {groups} ({p_value(p)})."

@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 
 from deconfounder.checks.dependence import Dependence
-from deconfounder.checks.held_out import stable_order
 from deconfounder.checks.predictive import HeldOut, Trial
 from deconfounder.checks.structure import LinearStructure, RankChoice
 from deconfounder.core.arrays import Floats, signs, squared_norms
@@ -142,8 +141,7 @@ def _predictive_charts(structure: LinearStructure, rank: int) -> tuple[Chart, ..
     rows = structure.sample.rows
     width = max(100, 4 * rank)
     columns = np.random.default_rng(structure.seed).permutation(rows.shape[1])[:width]
-    values = rows[:, np.sort(columns)]
-    values = values[stable_order(values, structure.seed)[:1500]]
+    values = rows[np.ix_(structure.order[:1500], np.sort(columns))]
     values = values[:, np.fmax.reduce(values, axis=0) > np.fmin.reduce(values, axis=0)]
     model = PPCA if structure.noise == "equal" else PooledFactorAnalysis
     if not 0 < rank <= model.largest_rank(*values.shape):

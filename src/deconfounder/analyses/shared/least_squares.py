@@ -13,17 +13,19 @@ from deconfounder.core.arrays import (
     cluster_sums,
     equal_rows,
     squared_norms,
+    zero_filled,
 )
 from deconfounder.core.bias.evidence import root_of_correlation
 from deconfounder.core.blocks import map_blocks, spans
 from deconfounder.core.latent.factor_rows import Sample
+from deconfounder.core.linear.components import effective_count
 from deconfounder.core.linear.projection import (
     COLLINEAR,
     Projection,
     independent_columns,
     unit_columns,
 )
-from deconfounder.core.linear.regression import Errors, Regression, Slopes, effective_count, regress
+from deconfounder.core.linear.regression import Errors, Regression, Slopes, regress
 from deconfounder.data.arguments import one_of
 from deconfounder.data.names import Name
 from deconfounder.data.study import Study
@@ -49,13 +51,14 @@ def independent_residuals(
         )
     centred = projection.centred(values)
     lengths = np.sqrt(squared_norms(centred.T))
-    residuals = projection.residuals(values)
-    kept = independent_columns(unit_columns(residuals, lengths))[0]
+    residuals = projection.take_out(centred)
+    kept = independent_columns(residuals, lengths)[0]
     if len(kept) == count:
         return residuals
     at = int(np.setdiff1d(np.arange(count), kept)[0])
     if not lengths[at]:
         raise InputError(f"Column {names[at]!r} does not vary in the rows{where}.")
+    centred = projection.centred(values)
     others = np.hstack([centred[:, :at], projection.centred(projection.dense)])
     weights = np.linalg.lstsq(
         unit_columns(others, np.sqrt(squared_norms(others.T))), centred[:, at]
@@ -84,9 +87,9 @@ def checked_regression(
     def take_out(span: slice) -> None:
         block = outcomes[:, span]
         spread[span] = np.ptp(block, axis=0)
-        residuals[:, span] = projection.residuals(block)
+        projection.take_out(projection.centred(block, residuals[:, span]))
 
-    map_blocks(take_out, spans(len(names), len(outcomes), 1 << 17))
+    map_blocks(take_out, spans(len(names), len(outcomes), 1 << 19))
     regression = regress(regressors, residuals, projection, clusters)
     exact = ~(regression.slopes.residual_sd[: len(names)] > 1e-4 * COLLINEAR * spread) | (
         spread == 0
@@ -110,9 +113,12 @@ class OutcomeRegressions:
 
     def scores(self, clusters: Ints | None) -> Floats:
         """What each row, or cluster, adds to the error of each slope, up to scale."""
-        scores = np.nan_to_num(self.residuals)
+        scores = zero_filled(self.residuals).copy("F")
         for columns, rows, influence in self.patterns:
-            scores[np.ix_(rows, columns)] *= influence
+            factor = np.zeros(len(rows))
+            factor[rows] = influence[:, 0]
+            for column in columns:
+                scores[:, column] *= factor
         return cluster_sums(scores, clusters)
 
 
@@ -162,17 +168,16 @@ def regress_outcomes(study: Study, role: str) -> OutcomeRegressions:
 
 def residual_sample(study: Study, rows: Floats, df: float) -> Sample:
     """Weights and clusters make the rows worth fewer than their number."""
-    filled = np.nan_to_num(rows) if np.isnan(rows.sum()) else rows
-    robust_count = effective_count(filled, df, study.clusters)
+    robust_count = effective_count(zero_filled(rows), df, study.clusters)
     is_plain = study.weights is None and study.clusters is None
-    # A sample shows too little of each cluster to say what the other rows add.
-    copies = study.n_represented / study.n_rows if study.clusters is None else 1
-    return Sample(rows, df, copies * (df if is_plain else robust_count), copies * robust_count)
+    count = df if is_plain else robust_count
+    return Sample(rows, df, study.copies * count, study.copies * robust_count)
 
 
 def correlation_of(columns: Floats) -> Floats:
-    unit = unit_columns(columns, np.sqrt(squared_norms(columns.T)))
-    return unit.T @ unit
+    products = columns.T @ columns
+    lengths = np.sqrt(np.diag(products))
+    return unit_columns(unit_columns(products, lengths).T, lengths)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

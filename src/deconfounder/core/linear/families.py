@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import expit, gammaln
 
 from deconfounder.core.arrays import Bools, Floats, Ints
+from deconfounder.core.column_summaries import column_ranges, mean_and_variance
 
 NORMAL, POISSON = 0, -1
 
@@ -22,8 +23,8 @@ class Families:
     @classmethod
     def of(cls, values: Floats) -> Self:
         """Two values are binary, and 0/1/2 is two trials. Counts have zeros and a wide spread."""
-        low, high = np.fmin.reduce(values, axis=0), np.fmax.reduce(values, axis=0)
-        mean, variance = np.nanmean(values, axis=0), np.nanvar(values, axis=0)
+        low, high = column_ranges(values)
+        mean, variance = mean_and_variance(values)
         is_binary, is_count = np.ones(len(low), bool), low == 0
         # The first rows rule out most columns, which spares a pass over the rest.
         for rows in (values[:100], values):

@@ -10,7 +10,7 @@ import numpy as np
 from deconfounder.core.arrays import Floats, Ints, matrix_power, squared_norms, summing_matrix
 from deconfounder.core.blocks import each_block, spans
 from deconfounder.core.linear.projection import independent_columns, unit_columns
-from deconfounder.core.linear.regression import Slopes, cluster_variance, row_variance
+from deconfounder.core.linear.regression import RowVariance, Slopes, cluster_variance
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -86,7 +86,7 @@ class BlockRegression:
         )
         root, design = moments.root * np.sqrt(moments.count), np.append(covariates, regressors)
         lengths = np.sqrt(squared_norms(root.T))[design]
-        kept, triangle = independent_columns(unit_columns(root[:, design], lengths))
+        kept, triangle = independent_columns(root[:, design], lengths)
         self.design, self.outcomes = design[kept], outcomes
         self.inverse = np.linalg.inv(triangle) / lengths[kept, None]
         self.own = self.inverse[-len(regressors) :]
@@ -102,7 +102,8 @@ class BlockRegression:
         residuals, influence = centred[:, self.outcomes] - basis @ self.scores, basis @ self.own.T
         basis = np.column_stack([basis, roots / np.sqrt(self.count)])
         if clusters is None:
-            mass, variance = row_variance(influence, squared_norms(basis), residuals, self.sd)
+            mass = influence.T**2
+            variance = RowVariance(mass, squared_norms(basis)).of(residuals, self.sd)
             return np.column_stack([mass.sum(axis=1), squared_norms(mass), variance])
         both = np.hstack([basis, residuals])
         by_regressor = ((summing_matrix(clusters, column), column) for column in influence.T)

@@ -10,19 +10,23 @@ from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import LinearOperator, cg
 
 from deconfounder.core.arrays import Floats, Ints, renumbered, squared_norms, summing_matrix
+from deconfounder.core.blocks import map_blocks, spans
+from deconfounder.errors import ConvergenceError
 
 # A column with less than this share of its length left, once others are taken out, is redundant.
 COLLINEAR = 1e-7
 
 
-def independent_columns(columns: Floats) -> tuple[Ints, Floats]:
-    """The columns (of length at most 1) that earlier ones do not span, and their QR triangle."""
+def independent_columns(columns: Floats, lengths: Floats) -> tuple[Ints, Floats]:
+    """The columns that earlier ones do not span, and their QR triangle once each is divided by
+    the length that it had before anything was taken out."""
     count = columns.shape[1]
-    triangle, failed = scipy.linalg.lapack.dpotrf(columns.T @ columns) if count else (np.eye(0), 0)
+    products = unit_columns(unit_columns(columns.T @ columns, lengths).T, lengths)
+    triangle, failed = scipy.linalg.lapack.dpotrf(products) if count else (np.eye(0), 0)
     # Cross-products square the condition number, so they serve only when it is small.
     if not failed and np.all(np.diag(triangle) > 1e-2):
         return np.arange(count), triangle
-    reduced = np.asarray(np.linalg.qr(columns, mode="r"))
+    reduced = unit_columns(np.asarray(np.linalg.qr(columns, mode="r")), lengths)
     basis = np.zeros((len(reduced), min(reduced.shape)))
     kept: list[int] = []
     for position, rest in enumerate(reduced.T):
@@ -38,6 +42,31 @@ def unit_columns(rows: Floats, lengths: Floats) -> Floats:
     return rows / np.where(lengths > 0, lengths, np.inf)
 
 
+def subtract_product(rows: Floats, left: Floats, right: Floats) -> None:
+    """``rows -= left @ right``, with no temporary array of that size."""
+
+    def of_block(span: slice) -> None:
+        block = rows[span]
+        block -= np.matmul(left[span], right, out=np.empty_like(block))
+
+    map_blocks(of_block, spans(len(rows), rows.shape[1], 1 << 18))
+
+
+def _finest(groupings: Sequence[Ints]) -> list[Ints]:
+    """Most levels first, and without any whose levels are unions of another's."""
+    kept: list[Ints] = []
+    for groups in sorted(map(renumbered, groupings), key=lambda groups: -groups.max()):
+        if not any(_is_nested(finer, groups) for finer in kept):
+            kept.append(groups)
+    return kept
+
+
+def _is_nested(finer: Ints, coarser: Ints) -> bool:
+    parent = np.empty(finer.max() + 1, coarser.dtype)
+    parent[finer] = coarser
+    return np.array_equal(parent[finer], coarser)
+
+
 class Projection:
     """Residuals come multiplied by the root weights, so plain least squares applies to them."""
 
@@ -46,16 +75,18 @@ class Projection:
     ):
         self.dense, self.groupings, self.weights = dense, groupings, weights
         self.root_weights = np.ones(len(dense)) if weights is None else np.sqrt(weights)
-        self._indicators = sorted(map(self._unit_indicators, groupings), key=lambda i: -i.shape[0])
+        self._indicators = list(map(self._unit_indicators, _finest(groupings)))
         centred = self.centred(dense)
-        columns = self._absorb(unit_columns(centred, np.sqrt(squared_norms(centred.T))))
-        self.kept, triangle = independent_columns(columns)
+        lengths = np.sqrt(squared_norms(centred.T))
+        columns = self._absorb(centred)
+        self.kept, triangle = independent_columns(columns, lengths)
         self._inverse = np.linalg.inv(triangle)
-        self.basis = columns[:, self.kept] @ self._inverse
+        weights = np.zeros((len(lengths), len(self.kept)))
+        weights[self.kept] = self._inverse / lengths[self.kept, None]
+        self.basis = (weights.T @ columns.T).T
         self.rank = len(self.kept) + self._absorbed_rank()
 
     def _unit_indicators(self, groups: Ints) -> scipy.sparse.csr_array:
-        groups = renumbered(groups)
         totals = np.bincount(groups, self.root_weights**2)
         return summing_matrix(groups, self.root_weights / np.sqrt(totals[groups]))
 
@@ -71,16 +102,18 @@ class Projection:
             rank += other.shape[0] - connected_components(graph, directed=False)[0]
         return int(rank)
 
-    def centred(self, values: Floats) -> Floats:
+    def centred(self, values: Floats, out: Floats | None = None) -> Floats:
         # Subtracting a row first makes a constant column exactly zero.
-        shifted = values - values[:1]
-        squares = self.root_weights**2
-        shifted -= squares @ shifted / squares.sum()
-        if self.weights is not None:
+        shifted = np.subtract(values, values[:1], out=out)
+        if self.weights is None:
+            shifted -= self.root_weights @ shifted / len(shifted)
+        else:
+            shifted -= self.weights @ shifted / self.weights.sum()
             shifted *= self.root_weights[:, None]
         return shifted
 
     def _absorb(self, values: Floats) -> Floats:
+        """In place."""
         if not self._indicators:
             return values
         first, *others = self._indicators
@@ -88,33 +121,44 @@ class Projection:
         def within(rows: Floats) -> Floats:
             return rows - first.T @ (first @ rows)
 
-        values = within(values)
+        # What the first grouping leaves of a column may be nothing but rounding error.
+        lengths = np.sqrt(squared_norms(values.T))
+        values -= first.T @ (first @ values)
         if others:
             rest = scipy.sparse.vstack(others, format="csr")
             size = rest.shape[0]
             normal = LinearOperator((size, size), lambda v: rest @ within(rest.T @ v), dtype=float)
-            for column in values.T:
-                effects = cg(normal, rest @ column, rtol=0, atol=1e-12 * np.linalg.norm(column))[0]
+            for column, length in zip(values.T, lengths, strict=True):
+                effects, failed = cg(normal, rest @ column, rtol=0, atol=1e-12 * length + 1e-300)
+                if failed:
+                    raise ConvergenceError(
+                        "The categorical covariates could not be absorbed together: few rows link "
+                        "their levels. Leave one of them out."
+                    )
                 column -= within(rest.T @ effects)
         return values
 
     def residuals(self, values: Floats) -> Floats:
-        rest = self._absorb(self.centred(values))
+        return self.take_out(self.centred(values))
+
+    def take_out(self, centred: Floats) -> Floats:
+        """The residuals of columns from ``centred``, in their place."""
+        rest = self._absorb(centred)
         if len(self.kept):
-            rest -= self.basis @ (self.basis.T @ rest)
+            subtract_product(rest, self.basis, self.basis.T @ rest)
         return rest
 
     @cached_property
     def leverage(self) -> Floats:
-        return self.captured(np.ones(len(self.dense)), None)
+        """Several groupings are counted as if they were orthogonal."""
+        mean = self.root_weights**2 / squared_norms(self.root_weights)
+        total = squared_norms(self.basis) + (1 - len(self._indicators)) * mean
+        return sum((indicators.power(2).sum(axis=0) for indicators in self._indicators), total)
 
-    def captured(self, vector: Floats, clusters: Ints | None) -> Floats:
-        """Per cluster (or row), the squared length of the projection of its part of ``vector``.
-
-        Several groupings are counted as if they were orthogonal.
-        """
+    def captured(self, vector: Floats, clusters: Ints) -> Floats:
+        """Per cluster, the squared length of the projection of its part of ``vector``."""
         mean = self.root_weights[:, None] / np.linalg.norm(self.root_weights)
-        sums = summing_matrix(np.arange(len(vector)) if clusters is None else clusters, vector)
+        sums = summing_matrix(clusters, vector)
         total = squared_norms(sums @ self.basis)
         total += (1 - len(self._indicators)) * squared_norms(sums @ mean)
         for indicators in self._indicators:

@@ -6,10 +6,9 @@ from typing import Literal, Self
 import numpy as np
 from scipy.special import stdtrit
 
-from deconfounder.core.arrays import Floats, Ints, squared_norms, summing_matrix
+from deconfounder.core.arrays import Bools, Floats, Ints, squared_norms, summing_matrix
 from deconfounder.core.blocks import map_blocks, spans
-from deconfounder.core.latent.covariance import Covariance
-from deconfounder.core.linear.projection import Projection
+from deconfounder.core.linear.projection import Projection, subtract_product
 
 Errors = Literal["auto", "classical", "robust"]
 
@@ -95,28 +94,29 @@ def regress(
     correlation = regressors.T @ regressors / np.outer(lengths, lengths)
     if np.linalg.cond(correlation) < 1e5:
         inverse = np.linalg.inv(np.linalg.cholesky(correlation).T) / lengths[:, None]
-        basis = regressors @ inverse
+        basis = (inverse.T @ regressors.T).T
     else:
         basis, triangle = np.linalg.qr(regressors)
         inverse = np.linalg.inv(triangle)
-    influence = basis @ inverse.T
+    influence = (inverse @ basis.T).T
     leverage = projection.leverage + squared_norms(basis)
     df = len(basis) - projection.rank - basis.shape[1]
+
+    mass = influence.T**2
+    by_row = RowVariance(mass, leverage)
 
     def finish(span: slice) -> tuple[Floats, Floats, Floats]:
         block = outcomes[:, span]
         own = basis.T @ block
-        block -= (own.T @ basis.T).T
+        subtract_product(block, basis, own)
         sd = np.sqrt(squared_norms(block.T) / df)
-        return own, sd, row_variance(influence, leverage, block, sd)[1] if clusters is None else own
+        return own, sd, by_row.of(block, sd)
 
     parts = map_blocks(finish, spans(outcomes.shape[1], len(outcomes), 1 << 18))
     scores, residual_sd, variance = (
         np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)
     )
-    if clusters is None:
-        mass = influence.T**2
-    else:
+    if clusters is not None:
         masses, variances = [], []
         for column in influence.T:
             sums = summing_matrix(clusters, column)
@@ -130,58 +130,33 @@ def regress(
     return Regression(slopes=slopes, residuals=outcomes, influence=influence, leverage=leverage)
 
 
-def row_variance(
-    influence: Floats, leverage: Floats, residuals: Floats, sd: Floats
-) -> tuple[Floats, Floats]:
-    """Each row's squared influence on each slope, and these rows' part of the robust variances."""
-    mass, left = influence.T**2, np.maximum(1 - leverage, 0)
-    return mass, _with_exact_fits(mass, left, residuals**2, sd, per_row=True)
+def _correction(left: Floats) -> tuple[Floats, Bools]:
+    """What multiplies a unit's squared score, given the share of it that the fit leaves; and the
+    units that are fitted exactly, which get the pooled variance."""
+    exact = left < 1e-8
+    return ~exact / np.maximum(left, 1e-8), exact
+
+
+class RowVariance:
+    """Some rows' part of the robust variances, from their squared influence on each slope."""
+
+    def __init__(self, mass: Floats, leverage: Floats):
+        self.mass = mass
+        self.correction, exact = _correction(1 - leverage)
+        self.pooled = mass[:, exact].sum(axis=1)
+
+    def of(self, residuals: Floats, sd: Floats) -> Floats:
+        squares = residuals**2
+        squares *= self.correction[:, None]
+        return self.mass @ squares + np.outer(self.pooled, sd**2)
 
 
 def cluster_variance(mass: Floats, fitted: Floats, scores: Floats, sd: Floats) -> Floats:
     """For one regressor, from each cluster's squared influence, its fitted part, and its scores."""
-    left = 1 - fitted / np.maximum(mass, 1e-300)
-    return _with_exact_fits(mass[None], left, scores**2, sd, per_row=False)
-
-
-def _with_exact_fits(
-    mass: Floats, left: Floats, squares: Floats, residual_sd: Floats, per_row: bool
-) -> Floats:
-    """Sum corrected squared scores. A unit that is fitted exactly gets the pooled variance."""
-    exact = left < 1e-8
-    correction = np.where(exact, 0.0, 1 / np.maximum(left, 1e-8))
-    seen = (mass * correction if per_row else correction[None]) @ squares
-    return seen + np.outer(mass @ exact, residual_sd**2)
+    correction, exact = _correction(1 - fitted / np.maximum(mass, 1e-300))
+    return correction @ scores**2 + mass[exact].sum() * sd**2
 
 
 def critical_t(df: Floats | float, level: float) -> Floats:
     """The half-width of a two-sided interval, in standard errors."""
     return stdtrit(df, (1 + level) / 2)
-
-
-def leading_components(rows: Floats, most: int) -> Floats:
-    """Orthonormal scores on the leading principal components of the standardised columns."""
-    lengths = np.sqrt(squared_norms(rows.T)) + 1e-300
-    covariance = Covariance.of_rows(rows, 1.0, len(rows))
-    values, axes = covariance.leading(lengths, min(most, *rows.shape), None)
-    kept = np.flatnonzero(values[:most] > 1e-10 * values[0])
-    return rows @ (axes[:, kept] / lengths[:, None] / np.sqrt(values[kept]))
-
-
-def effective_count(rows: Floats, df: float, clusters: Ints | None) -> float:
-    """How many independent Gaussian rows would fix the correlations of these columns as well.
-
-    Weights, clusters and heavy tails all show in how much the products of the leading principal
-    components vary from cluster to cluster.
-    """
-    components = leading_components(rows, 8)
-    if (width := components.shape[1]) < 2:
-        return df
-    if clusters is None:
-        variances = (components**2).T @ components**2
-    else:
-        variances = np.array(
-            [squared_norms((summing_matrix(clusters, c) @ components).T) for c in components.T]
-        )
-    count = 1 / max(variances[np.triu_indices(width, 1)].mean(), 1e-300)
-    return float(np.clip(count, min(df, 3), df))

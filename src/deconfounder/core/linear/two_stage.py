@@ -6,8 +6,9 @@ import numpy as np
 from scipy.special import chdtrc, fdtri
 
 from deconfounder.core.arrays import Floats, Ints, cluster_sums, matrix_power, squared_norms
+from deconfounder.core.linear.components import effective_count
 from deconfounder.core.linear.projection import Projection
-from deconfounder.core.linear.regression import Slopes, critical_t, effective_count, regress
+from deconfounder.core.linear.regression import Slopes, critical_t, regress
 
 # Below this first-stage F, the usual interval is joined by one that needs no strong instruments.
 WEAK = 30.0

@@ -23,7 +23,9 @@ def reading(path: Path) -> Iterator[None]:
     except (InputError, MemoryError):
         raise
     except UnicodeDecodeError:
-        raise InputError(f"'{path}' is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
+        raise InputError(
+            f"'{path}' is not UTF-8 text. Save it as UTF-8 (in Excel, 'CSV UTF-8')."
+        ) from None
     except OSError as error:
         raise InputError(f"Cannot read '{path}': {error.strerror or error}.") from None
     except Exception as error:

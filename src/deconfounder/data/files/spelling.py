@@ -73,10 +73,10 @@ def parse_numbers(text: pd.Series, decimal: str | None = None) -> pd.Series:
 def retype(column: pd.Series, is_label: bool, decimal: str | None = None) -> pd.Series:
     """A text column of a file: numbers if every cell is one, and otherwise trimmed text."""
     text = tidy_text(column)
-    if is_label or text.str.fullmatch(r"0\d+", na=False).any():
-        return text
     # A word near the top spares the parsing of a long column of words.
-    if text[:100].str.contains(r"^[^\d.]+$", na=False).sum() > 10:
+    if is_label or text[:100].str.contains(r"^[^\d.]+$", na=False).sum() > 10:
+        return text
+    if text.str.fullmatch(r"0\d+", na=False).any():
         return text
     values = parse_numbers(text, decimal)
     return values if values.count() == text.count() else text

@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +56,16 @@ class _Layout:
     codes: frozenset[int]  # columns such as 01001, which are labels though nothing else says so
     line_length: int
 
+    @cached_property
+    def _lines(self) -> tuple[int, bool]:
+        """How many the file has, and whether any has a quotation mark."""
+        count, has_quotes = 0, False
+        with reading(self.path), open_bytes(self.path) as stream:
+            for chunk in iter(partial(stream.read, 1 << 20), b""):
+                count += int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == 10))
+                has_quotes |= b'"' in chunk
+        return count, has_quotes
+
     def _call(self, read: Callable[..., Any], stream: Any, types: dict[int, Any], size: int) -> Any:
         ragged: list[Any] = []
 
@@ -76,7 +86,7 @@ class _Layout:
                 pyarrow.csv.ParseOptions(
                     delimiter=self.delimiter,
                     invalid_row_handler=skip_blank,
-                    newlines_in_values=True,
+                    newlines_in_values=self._lines[1],  # which takes twice as long
                 ),
                 pyarrow.csv.ConvertOptions(
                     include_columns=list(map(str, types)),
@@ -111,13 +121,8 @@ class _Layout:
 
     def _require_own_lines(self, n_rows: int) -> None:
         """A quotation mark that is never closed makes one value of all the rows after it."""
-        with reading(self.path), open_bytes(self.path) as stream:
-            chunks = iter(partial(stream.read, 1 << 22), b"")
-            counts = [
-                (np.count_nonzero(np.frombuffer(c, np.uint8) == 10), b'"' in c) for c in chunks
-            ]
-        n_lines, n_quoted = np.array(counts).sum(axis=0)
-        if not n_quoted or n_lines <= self.skip + n_rows:
+        n_lines, has_quotes = self._lines
+        if not has_quotes or n_lines <= self.skip + n_rows:
             return
         field, gap = f"[^\\n{self.delimiter}]*", f"[{self.delimiter}]"
         row = f"\\n(?:{field}{gap}){{{min(max(len(self.names) - 1, 1), 999)}}}"

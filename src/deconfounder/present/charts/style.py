@@ -48,8 +48,21 @@ def panels(figure: Figure, names: list[Any], x_label: str) -> list[tuple[Any, Ax
     names = names[:MOST_PANELS]
     across = min(len(names), 3 if len(names) in (5, 6, 9) else 4)
     down = math.ceil(len(names) / across)
-    figure.set_size_inches(9 if across > 1 else 7, 1.3 + (1.9 * down if across > 1 else 3))
-    made = [(name, figure.add_subplot(down, across, at + 1)) for at, name in enumerate(names)]
+    width, height = 9 if across > 1 else 7, 1.5 + (1.9 * down if across > 1 else 3)
+    figure.set_size_inches(width, height)
+    # Measuring the labels of a dozen panels takes longer than drawing them, so margins are fixed.
+    figure.set_layout_engine("none")
+    grid = figure.add_gridspec(
+        down,
+        across,
+        left=0.8 / width,
+        right=1 - 0.25 / width,
+        top=1 - 0.7 / height,
+        bottom=1.05 / height,
+        wspace=0.12 * across,
+        hspace=0.28,
+    )
+    made = [(name, figure.add_subplot(grid[at])) for at, name in enumerate(names)]
     for at, (name, axes) in enumerate(made):
         # All panels have the same x axis, so only the lowest of each column labels it.
         is_lowest = at + across >= len(made)
