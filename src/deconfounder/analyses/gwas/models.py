@@ -13,6 +13,7 @@ from deconfounder.analyses.shared.factor_parts import (
 )
 from deconfounder.checks.predictive import HeldOut, Trial
 from deconfounder.core.arrays import Floats
+from deconfounder.core.blocks import serial_blas
 from deconfounder.core.cluster import off_cluster
 from deconfounder.data.genome.cohort import Cohort
 from deconfounder.genetics.structure import Structure
@@ -50,15 +51,15 @@ def model_substitute(
     sample = thinned(cohort, structure.used, 300)
     sample = sample[np.sort(np.random.default_rng(options.seed).permutation(len(sample))[:600])]
     sample = sample[:, np.fmax.reduce(sample, axis=0) > np.fmin.reduce(sample, axis=0)]
-    with off_cluster():
+    with off_cluster(), serial_blas():
         trial = Trial(model, HeldOut(sample, options.seed))
-    check = (
-        f"On {len(sample):,} people and {sample.shape[1]:,} variants, its predictive score is "
-        f"{trial.predictive_score:.2f}. {dependence_sentence(trial.dependence)}"
-    )
-    page = Page(
-        checks=(sentence, check),
-        tables=(comparison_table([trial]),),
-        charts=(predictive_chart(trial),),
-    )
+        check = (
+            f"On {len(sample):,} people and {sample.shape[1]:,} variants, its predictive score is "
+            f"{trial.predictive_score:.2f}. {dependence_sentence(trial.dependence)}"
+        )
+        page = Page(
+            checks=(sentence, check),
+            tables=(comparison_table([trial]),),
+            charts=(predictive_chart(trial),),
+        )
     return substitute.latent, page

@@ -1,10 +1,13 @@
 """Variational fits of ``predictor = intercept + loadings @ z`` with normal z and mixed columns."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from deconfounder.core.arrays import Floats, matrix_power
+from deconfounder.core.arrays import Floats, matrix_power, squared_norms
+from deconfounder.core.blocks import sum_over_rows
 from deconfounder.core.latent.covariance import Covariance
 from deconfounder.core.latent.factor_fit import fit_factors
 from deconfounder.core.latent.support_points import LEAST_VARIANCE
@@ -48,42 +51,57 @@ class TraitState:
         self.mean = np.zeros((len(self.x), rank))
         self.covariance = np.tile(0.1 * np.eye(rank), (len(self.x), 1, 1))
 
-    def _slopes(self) -> tuple[Floats, Floats]:
+    def _slopes(self, rows: slice) -> tuple[Floats, Floats]:
         """The first and minus the second derivative of each entry's expected log likelihood."""
-        loadings = self.coefficients[1:]
-        doubt = self.covariance.reshape(len(self.x), -1) @ _outer(loadings.T).T
-        _, mean, slope = self.families.moments(self.coefficients[0] + self.mean @ loadings, doubt)
-        weights = self.seen / self.variances
-        return (self.x - mean) * weights, slope * weights
+        loadings, covariance = self.coefficients[1:], self.covariance[rows]
+        doubt = covariance.reshape(len(covariance), -1) @ _outer(loadings.T).T
+        predictor = self.coefficients[0] + self.mean[rows] @ loadings
+        _, mean, slope = self.families.moments(predictor, doubt)
+        weights = self.seen[rows] / self.variances
+        return (self.x[rows] - mean) * weights, slope * weights
+
+    def _over_rows(self, function: Callable[[slice], Sequence[Any]]) -> list[Any]:
+        # Each block also works on every column's products of loadings, so it cannot be too short.
+        return sum_over_rows(function, len(self.x), min(4 * self.x.shape[1], 1000))
 
     def update_rows(self) -> float:
         """One Newton step for each row's posterior. Returns how far the means moved."""
-        residuals, weights = self._slopes()
         loadings, rank = self.coefficients[1:], self.mean.shape[1]
-        self.covariance = np.linalg.inv(
-            np.eye(rank) + (weights @ _outer(loadings.T)).reshape(-1, rank, rank)
+        products = _outer(loadings.T)
+
+        def update(rows: slice) -> tuple[float]:
+            residuals, weights = self._slopes(rows)
+            covariance = np.linalg.inv(np.eye(rank) + (weights @ products).reshape(-1, rank, rank))
+            gradient = residuals @ loadings.T - self.mean[rows]
+            step = _bounded(np.einsum("ikl,il->ik", covariance, gradient))
+            self.covariance[rows] = covariance
+            self.mean[rows] += step
+            return (np.sum(step**2),)
+
+        return float(np.sqrt(self._over_rows(update)[0] / self.mean.size))
+
+    def _column_sums(self, rows: slice) -> tuple[Floats, ...]:
+        residuals, weights = self._slopes(rows)
+        design = np.column_stack([np.ones(len(weights)), self.mean[rows]])
+        return (
+            weights.T @ self.covariance[rows].reshape(len(weights), -1),
+            weights.T @ _outer(design),
+            residuals.T @ design,
+            squared_norms(residuals.T),
+            self.seen[rows].sum(axis=0),
         )
-        step = _bounded((self.covariance @ (residuals @ loadings.T - self.mean)[..., None])[..., 0])
-        self.mean = self.mean + step
-        return float(np.sqrt(np.mean(step**2)))
 
     def update_columns(self) -> None:
-        residuals, weights = self._slopes()
-        size, rank = self.x.shape[1], self.mean.shape[1]
-        design, loadings = (
-            np.column_stack([np.ones(len(self.x)), self.mean]),
-            self.coefficients[1:].T,
-        )
-        doubt = (weights.T @ self.covariance.reshape(len(self.x), -1)).reshape(size, rank, rank)
-        information = (weights.T @ _outer(design)).reshape(
-            size, rank + 1, rank + 1
-        ) + _RIDGE * np.eye(rank + 1)
+        doubt, information, gradient, squares, counts = self._over_rows(self._column_sums)
+        loadings, rank = self.coefficients[1:].T, self.mean.shape[1]
+        doubt = doubt.reshape(-1, rank, rank)
+        information = information.reshape(-1, rank + 1, rank + 1) + _RIDGE * np.eye(rank + 1)
         information[:, 1:, 1:] += doubt
         pull = (doubt @ loadings[..., None])[..., 0]
-        gradient = residuals.T @ design - _RIDGE * self.coefficients.T
+        gradient -= _RIDGE * self.coefficients.T
         gradient[:, 1:] -= pull
-        squares = (residuals**2).sum(axis=0) * self.variances + (pull * loadings).sum(axis=1)
-        variances = np.maximum(self.variances * squares / self.seen.sum(axis=0), LEAST_VARIANCE)
+        squares = squares * self.variances + (pull * loadings).sum(axis=1)
+        variances = np.maximum(self.variances * squares / counts, LEAST_VARIANCE)
         self.variances = np.where(self.families.is_normal, variances, 1.0)
         self.coefficients = (
             self.coefficients
