@@ -27,12 +27,14 @@ def _left_out(log_density: Floats) -> Floats:
     return left_out
 
 
-def pointwise_scores(rows: Floats, first: Floats, draws: FactorDraws) -> Floats:
+def pointwise_scores(
+    rows: Floats, first: Floats, draws: FactorDraws, inflation: Floats | float = 1.0
+) -> Floats:
     """Each row's log predictive density given the others, by Pareto-smoothed importance sampling.
 
     Every row is scored under the posterior. What leaving a row out costs shrinks as 1 / n, so
     it is averaged over ``first``, a random sample of the rows. If that has them all, the scores
-    are in its order.
+    are in its order. ``inflation`` multiplies the squares of ``rows``, to save a copy of them.
     """
     covariances = draws.covariances[:: max(1, len(draws.noise) // _DRAWS)]
     scale = np.sqrt(np.diag(covariances[0]))
@@ -55,7 +57,7 @@ def pointwise_scores(rows: Floats, first: Floats, draws: FactorDraws) -> Floats:
         lambda span: squared_norms((root @ rows[span].T).T), spans(len(rows), len(scale), 1 << 17)
     )
     cost = (left_out - in_sample).mean()
-    return cost - (np.concatenate(distances) + log_volume.mean()) / 2
+    return cost - (np.concatenate(distances) * inflation + log_volume.mean()) / 2
 
 
 def difference(scores: Floats, reference: Floats) -> tuple[float, float]:

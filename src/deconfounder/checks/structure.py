@@ -1,7 +1,7 @@
 """Choose, fit and check the linear factor model of some residuals, with its uncertainty."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import scipy.sparse
@@ -200,16 +200,19 @@ class LinearStructure:
         With the regression integrated out, a row that is left out has this scaled residual.
         """
         usable = ~self.sample.incomplete & (leverage < 1 - 1e-6)
-        rows = self.sample.rows / np.sqrt(np.where(usable, 1 - leverage, 1))[:, None]
-        first = rows[self.order[usable[self.order]][: loo.MOST_ROWS]]
-        rows = rows if usable.all() else rows[usable]
+        rows, inflation = self.sample.rows, 1 / np.where(usable, 1 - leverage, 1)
+        at = self.order[usable[self.order]][: loo.MOST_ROWS]
+        first = rows[at] * np.sqrt(inflation[at, None])
+        if not usable.all():
+            rows, inflation = rows[usable], inflation[usable]
+        score = partial(loo.pointwise_scores, rows, first, inflation=inflation)
         full = self.unstructured()
-        reference = None if full is None else loo.pointwise_scores(rows, first, full)
+        reference = None if full is None else score(full)
         scores: dict[int, Floats] = {}
         for rank in range(self._searched + 1):
             announce(f"Sampling the model with {counted(rank, 'factor')}")
             try:
-                scores[rank] = loo.pointwise_scores(rows, first, self.posterior(rank, ROUGH))
+                scores[rank] = score(self.posterior(rank, ROUGH))
             except ConvergenceError:
                 continue
             best = max(scores, key=lambda k: scores[k].sum())

@@ -92,7 +92,7 @@ class FactorSampler:
         self._made: dict[int, FactorDraws] = {}
 
     def draw(self, standard: tuple[float, float] = STRICT) -> FactorDraws:
-        """Retune and double the chains until they meet the standard."""
+        """Double the chains until they meet the standard."""
         count = _KEPT_DRAWS // (2 if standard == ROUGH else 1)
         while not (
             self._diagnostics
@@ -120,12 +120,20 @@ class FactorSampler:
                 f"draws (R-hat {last.r_hat:.3f}, {last.effective_draws:.0f} effective draws). The "
                 "data may fit several different models of that rank: try another rank."
             )
+        length = (last.draws if last else first) // CHAINS
         if last and last.divergences > last.draws / 100:
-            self._acceptance = (1 + self._acceptance) / 2
-        for window in (60, 40):
-            self._learn_scale()
-            self._latest = self._advance(window, tuning=True)[0]
-        self._latest, divergences = self._advance((2 * last.draws if last else first) // CHAINS)
+            # Draws that could not enter part of the posterior are no start for better ones.
+            self._acceptance, last = (1 + self._acceptance) / 2, None
+            length *= 2
+        earlier = self._latest
+        if not last or not last.meets(*ROUGH):
+            for window in (60, 40):
+                self._learn_scale()
+                self._latest = self._advance(window, tuning=True)[0]
+        self._latest, divergences = self._advance(length)
+        if last:
+            self._latest = np.concatenate([earlier, self._latest], axis=1)
+            divergences += last.divergences
         self._diagnostics = _diagnose(self._latest, *self._shape, divergences)
 
     def _advance(self, length: int, tuning: bool = False) -> tuple[Floats, int]:

@@ -18,10 +18,11 @@ from deconfounder.present.charts.style import (
 from deconfounder.present.parts import Chart
 
 
-def _limits(frame: pd.DataFrame) -> tuple[float, float]:
+def _limits(frame: pd.DataFrame, most: float = np.inf) -> tuple[float, float]:
     """Room for all that is finite, except tails that would flatten the rest."""
-    values = np.append(frame.to_numpy(float), 0.0)
-    centres = np.append(frame.filter(["naive", "estimate"]).to_numpy(float), 0.0)
+    values = frame.to_numpy(float).clip(-most, most)
+    centres = np.append(values[:, frame.columns.isin(["naive", "estimate"])], 0.0)
+    values = np.append(values, 0.0)
     values = values[np.isfinite(values)]
     reach = 8 * max(np.quantile(np.abs(values), 0.75), np.nanmax(np.abs(centres)))
     low, high = max(values.min(), -reach), min(values.max(), reach)
@@ -97,6 +98,6 @@ def by_rank(figure: Figure, chart: Chart) -> None:
         axes.set_xticks(ranks[:: 1 + len(ranks) // 9])
         axes.set(
             xlim=(ranks.min() - 0.6, ranks.max() + 0.6),
-            ylim=_limits(rows.clip(-reach, reach)),
+            ylim=_limits(rows, reach),
         )
     legend_below(figure, axes)
