@@ -42,7 +42,10 @@ class _Fold:
             return self.share * self.test.expected(self.factors)[2]
         assert isinstance(self.train, Covariance) and isinstance(self.test, Covariance)
         tolerance = 0.01 * len(self.train.variances)
-        self.factors = fit_factors(self.train, rank, noise, start=self.factors, tolerance=tolerance)
+        # Ranks that are far too low converge slowest, and are beaten whatever their last digits.
+        self.factors = fit_factors(
+            self.train, rank, noise, start=self.factors, tolerance=tolerance, slack=1e-3
+        )
         return self.share * self.factors.log_score(self.test)
 
 

@@ -101,10 +101,11 @@ def imbalance(
             np.column_stack([np.ones(len(rows.y)), rows.covariates, scores]),
             rows.target_shares - weights,
         )
-        terms = (
-            controls[:, part] - design @ np.linalg.lstsq(design, controls[:, part])[0]
-        ) * contrast[:, None]
-        after[part] = contrast @ controls[:, part]
+        terms = controls[:, part]
+        after[part] = contrast @ terms
+        # lstsq takes ten times as long over so many columns.
+        terms -= design @ (np.linalg.pinv(design) @ terms)
+        terms *= contrast[:, None]
         error[part] = np.linalg.norm(cluster_sums(terms, clusters), axis=0)
     return after, error
 

@@ -65,6 +65,7 @@ class _Profile:
     gradient: Floats
     spectrum: Floats
     axes: Floats
+    next_factor: float  # how much one more would lower the value, where its eigenvalue is at hand
 
 
 def _profile(
@@ -72,13 +73,12 @@ def _profile(
 ) -> _Profile:
     share = np.exp(log_noise)
     values, axes = covariance.leading(np.sqrt(share * covariance.variances), rank, start)
-    spectrum = np.maximum(values[:rank], 1.0)
+    spectrum, following = np.maximum(values[:rank], 1.0), values[rank:].max(initial=1.0)
     spread = log_noise - log_noise.mean()
     value = (log_noise + 1 / share).sum() + (np.log(spectrum) - spectrum + 1).sum()
     gradient = 1 - 1 / share + axes[:, :rank] ** 2 @ (spectrum - 1)
-    return _Profile(
-        log_noise, value + prior * spread @ spread, gradient + 2 * prior * spread, spectrum, axes
-    )
+    value, gradient = value + prior * spread @ spread, gradient + 2 * prior * spread
+    return _Profile(log_noise, value, gradient, spectrum, axes, following - 1 - math.log(following))
 
 
 def _scoring_step(at: _Profile, ridge: float) -> Floats:
@@ -100,10 +100,12 @@ def fit_factors(
     *,
     start: Factors | None = None,
     tolerance: float = 1e-4,
+    slack: float = 0.0,
 ) -> Factors:
     """Fit by damped Fisher scoring on the log noise variances (Lawley and Maxwell 1971).
 
-    It stops when a step would gain less than ``tolerance`` in total log likelihood.
+    It stops when a step would gain less than ``tolerance`` in total log likelihood, or less than
+    the share ``slack`` of what one more factor would gain.
     """
     variances = covariance.variances
     axes = None if start is None else start.axes
@@ -120,7 +122,8 @@ def fit_factors(
     damping, converged = 1e-3, False
     for _ in range(500):
         step = _scoring_step(current, 2 * prior + damping)
-        if converged := bool(-(step @ current.gradient) * covariance.count / 4 < tolerance):
+        least = max(2 * tolerance / covariance.count, slack * current.next_factor)
+        if converged := bool(-(step @ current.gradient) / 2 < least):
             break
         log_noise = np.maximum(current.log_noise + np.clip(step, -2, 2), floor)
         trial = _profile(covariance, rank, log_noise, prior, current.axes)

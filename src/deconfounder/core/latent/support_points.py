@@ -18,6 +18,7 @@ from deconfounder.core.linear.families import Families
 LEAST_VARIANCE = 1e-3
 _COEFFICIENT_SD = 5.0
 _LOG_VARIANCE_SD = 0.3  # among the components of a mixture
+_TRIAL_ROWS = 5000  # enough to tell a good start from a bad one
 _MOST_BLOCKS = 64  # each answers with a number for every point and statistic
 
 
@@ -62,14 +63,18 @@ def posterior(rows: Floats, support: Support, families: Families) -> tuple[Float
     return chances, top + np.log(totals)
 
 
-def _distinct_rows(x: Floats, seen: Floats, n_points: int) -> Resident:
+def _distinct_rows(x: Floats, seen: Floats) -> tuple[Floats, Ints]:
     """Equal rows, which discrete columns and bootstraps are full of, are visited once."""
     rows = statistics(x, seen)
     keys = np.einsum("ij,j->i", rows, np.random.default_rng(0).random(rows.shape[1]))
     _, first, repeats = np.unique(keys, return_index=True, return_counts=True)
+    return rows[first], repeats
+
+
+def _in_blocks(rows: Floats, repeats: Ints, n_points: int) -> Resident:
     width = n_points + rows.shape[1]
-    budget = max(1 << 20, -(-len(first) // _MOST_BLOCKS) * width)
-    return Resident([(rows[first[s]], repeats[s]) for s in spans(len(first), width, budget)])
+    budget = max(1 << 20, -(-len(rows) // _MOST_BLOCKS) * width)
+    return Resident([(rows[s], repeats[s]) for s in spans(len(rows), width, budget)])
 
 
 def _expected(
@@ -90,11 +95,17 @@ def fit_support(
     x: Floats, seen: Floats, families: Families, starts: list[Support], is_mixture: bool
 ) -> Support:
     """Give each start a short run, and finish the most promising."""
-    blocks = _distinct_rows(x, seen, len(starts[0].features))
-    climb = partial(_climb, blocks, len(x), families, is_mixture)
+    (rows, repeats), n_points = _distinct_rows(x, seen), len(starts[0].features)
+    blocks = _in_blocks(rows, repeats, n_points)
     if len(starts) > 1:
-        starts = [climb(start, steps=15) for start in starts]
-    return climb(max(starts, key=lambda start: round(start.score, 7)), steps=1000)
+        trial = blocks, len(x)
+        # A mixture's best start may be the one that found a small group, which a sample would miss.
+        if not is_mixture and (every := len(rows) // _TRIAL_ROWS) > 1:
+            shares = np.diff(repeats.cumsum() // every, prepend=0)
+            trial = _in_blocks(rows[shares > 0], shares[shares > 0], n_points), len(x) // every
+        starts = [_climb(*trial, families, is_mixture, start, steps=15) for start in starts]
+    best = max(starts, key=lambda start: round(start.score, 7))
+    return _climb(blocks, len(x), families, is_mixture, best, steps=1000)
 
 
 def _climb(
