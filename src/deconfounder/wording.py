@@ -1,5 +1,6 @@
 """Small phrases that messages and summaries share."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -24,6 +25,10 @@ def counted(count: Any, noun: str) -> str:
 
 def percent(share: float) -> str:
     """To two or three digits, except that a level such as 97.5% is given exactly."""
+    if math.isnan(share):
+        return "an unknown share"
+    if share < 0:
+        return f"-{percent(-share)}" if share <= -1e-4 else ">-0.01%"
     if share > 0.9 and share == round(share, 5):
         return f"{100 * share:g}%"
     return (

@@ -11,6 +11,7 @@ from support import ANALYSES, survey
 
 import deconfounder as dc
 from deconfounder.present.cells import cell
+from deconfounder.wording import percent
 
 HOSTILE = {
     "a": "<script>alert(1)</script>",
@@ -96,3 +97,17 @@ def test_the_report_works_offline_in_a_browser(tmp_path):
         page.locator(".toggle input").first.uncheck()
         assert shown.is_hidden() and page.locator(".range").nth(1).is_visible()
     assert not trouble
+
+
+@pytest.mark.parametrize(
+    ("share", "text"),
+    [
+        (0.975, "97.5%"),
+        (1e-6, "<0.01%"),
+        (-0.25, "-25%"),
+        (-1e-6, ">-0.01%"),
+        (np.nan, "an unknown share"),
+    ],
+)
+def test_percentages(share, text):
+    assert percent(share) == text

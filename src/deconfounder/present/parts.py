@@ -25,7 +25,10 @@ class Table:
             return self.frame, ""
         rows = range(most) if self.leading is None else self.leading[:most]
         which = "first" if self.leading is None else "leading"
-        note = f"The {which} {len(rows)} of {len(self.frame):,} rows; `.{self.name}` has them all."
+        note = (
+            f"The {which} {len(rows)} of {len(self.frame):,} rows. For all, use `.{self.name}` in "
+            f"Python, or `--table {self.name} --out FILE` on the command line."
+        )
         return self.frame.iloc[list(rows)], note
 
 

@@ -42,10 +42,7 @@ def least_confounding(nulls: Draws, own_error: Floats) -> LeastConfounding:
     ``own_error``, the sd of the rest. Whitening by the whole covariance would instead shrink the
     loadings until their own error swamped them.
     """
-    n_draws, count = nulls.naive.shape
-    rank = nulls.loadings.shape[2]
-    if not count:
-        return unconstrained(n_draws, rank)
+    count, rank = nulls.loadings.shape[1:]
     alone = np.flatnonzero(nulls.private.any(axis=0))
     own_directions = nulls.private[:, :, None] * (np.arange(count)[:, None] == alone)
     loadings = np.concatenate([nulls.loadings, own_directions], axis=2) / own_error[:, None]

@@ -104,6 +104,8 @@ class Families:
             ways = np.where(counts == 1, np.log(np.abs(trials)), 0 * counts)
             large = (counts > 1) & (trials == POISSON)
             ways[large] = -gammaln(counts[large] + 1)
+            # Decoding and encoding a value can round it just past the end of its range.
+            ways[(counts < -1e-6) | ((counts > trials + 1e-6) & (trials != POISSON))] = -np.inf
             base[:, at] = ways
         return base + (x * predictor - self.moments(predictor)[0]) / variance
 
