@@ -259,3 +259,19 @@ def test_periods_that_no_donors_join_are_refused():
 def test_too_few_usable_draws_are_refused():
     with pytest.raises(dc.InputError, match="fewer than 20 of 100 draws"):
         run(spells([0] * 10 + [7] * 12, [9] * 22, 6, 5), "did", inference="placebo")
+
+
+def test_with_gaps_a_donors_weight_is_how_far_the_estimate_follows_it():
+    data = clean().query("not (unit == 'A' and time > 9 or unit == 'B' and time < 7)")
+    result = run(data, "did")
+    for donor, weight in result.weights["weight"].items():
+        raised = data.assign(y=data["y"] + ((data["unit"] == donor) & (data["time"] >= 9)))
+        change = result.effects["estimate"] - run(raised, "did").effects["estimate"]
+        assert weight == pytest.approx(change.iloc[0])
+
+
+def test_factors_that_the_gaps_leave_unsettled_are_reported():
+    data = clean()
+    sparse = data[(data["unit"] == "T") | (np.random.default_rng(2).random(len(data)) > 0.3)]
+    assert "stopped before it converged" in words(run(sparse, "factor", rank=2))
+    assert "converged" not in words(run(data.drop(3), "factor", rank=1))

@@ -33,6 +33,7 @@ class Synthetic:
     outcomes: Floats  # (treated units, periods)
     unit_weights: Floats  # (treated units, donors)
     time_weights: Floats  # (treated units, periods): how the earlier gaps are carried forward
+    converged: bool = True
 
     def effect(self, design: Design) -> float:
         return float((design.treated - self.outcomes)[design.after].mean())
@@ -143,24 +144,46 @@ def maximum_entropy(donors: Floats, early: Floats, start: int) -> tuple[Floats, 
     return np.full(len(gaps), 1 / len(gaps)) if found is None else found[0], np.zeros(start)
 
 
+def _two_way_dummies(donors: Floats) -> tuple[csr_array, Floats]:
+    """Of the unit and the period of each cell that is not a gap, and what each was scaled by."""
+    units, periods = np.nonzero(~np.isnan(donors))
+    columns = np.column_stack([units, len(donors) + periods]).ravel()
+    # Columns of equal length let least squares converge in a few steps.
+    scales = np.maximum(np.bincount(columns, minlength=sum(donors.shape)), 1) ** -0.5
+    starts = np.arange(0, len(columns) + 1, 2)
+    return csr_array((scales[columns], columns, starts), (len(units), len(scales))), scales
+
+
+def did_weights(design: Design) -> Floats:
+    """(treated units, donors): how far a cohort's prediction follows each donor's later outcomes.
+
+    With gaps these are unequal: a donor counts only as far as it is seen on both sides of a start.
+    """
+    dummies, scales = _two_way_dummies(design.donors)
+    units, periods = np.nonzero(~np.isnan(design.donors))
+    after, before = design.after, design.before
+    counts = after.sum(axis=1, keepdims=True)
+    contrasts = after - counts * before / before.sum(axis=1, keepdims=True)
+    weights = np.zeros((len(design.starts), len(design.donors)))
+    for start in set(design.starts.tolist()):
+        cohort = design.starts == start
+        contrast = contrasts[cohort].sum(axis=0) / max(counts[cohort].sum(), 1)
+        target = scales * np.append(np.zeros(len(design.donors)), contrast)
+        cells = lsqr(dummies.T, target, atol=1e-13, btol=1e-13)[0]
+        weights[cohort] = np.bincount(units, cells * (periods >= start), len(design.donors))
+    return weights
+
+
 def _two_way_effects(donors: Floats) -> Floats:
     """The least-squares fit of unit and period effects to the cells that are not gaps."""
-    units, periods = np.nonzero(~np.isnan(donors))
-    values, columns = (
-        donors[units, periods],
-        np.column_stack([units, len(donors) + periods]).ravel(),
-    )
-    # Columns of equal length let it converge in a few steps.
-    scales = np.maximum(np.bincount(columns, minlength=sum(donors.shape)), 1) ** -0.5
-    dummies = csr_array(
-        (scales[columns], columns, np.arange(0, len(columns) + 1, 2)), (len(values), len(scales))
-    )
+    values, (dummies, scales) = donors[~np.isnan(donors)], _two_way_dummies(donors)
     effects = scales * lsqr(dummies, values - values.mean(), atol=1e-13, btol=1e-13)[0]
     return values.mean() + effects[: len(donors), None] + effects[len(donors) :]
 
 
-def two_way_factors(donors: Floats, rank: int) -> tuple[Floats, Floats, Floats]:
-    """Fitted values, period effects and (periods, 1 + rank) paths. Gaps are filled by iteration."""
+def two_way_factors(donors: Floats, rank: int) -> tuple[Floats, Floats, Floats, bool]:
+    """Fitted values, period effects, (periods, 1 + rank) paths, and whether the iteration that
+    fills any gaps converged."""
     missing = np.isnan(donors)
     # Where units overlap little, iteration alone would not reach even these effects.
     filled = np.where(missing, _two_way_effects(donors), donors) if missing.any() else donors
@@ -172,17 +195,20 @@ def two_way_factors(donors: Floats, rank: int) -> tuple[Floats, Floats, Floats]:
             np.linalg.eigh(centred.T @ centred)[1][:, : -rank - 1 : -1] if rank else centred[:0].T
         )
         fitted = filled - centred + centred @ axes @ axes.T
-        if np.abs(fitted - filled)[missing].max(initial=0) <= 1e-7 * centred.std():
+        step = np.abs(fitted - filled)[missing].max(initial=0)
+        if step <= 1e-7 * centred.std():
             break
         filled = np.where(missing, fitted, donors)
-    return fitted, periods, np.column_stack([np.full(len(periods), len(periods) ** -0.5), axes])
+    paths = np.column_stack([np.full(len(periods), len(periods) ** -0.5), axes])
+    # Steps may stay above the tolerance and still be too small to matter.
+    return fitted, periods, paths, not rank or bool(step <= 1e-5 * centred.std())
 
 
 def factor_estimator(rank: int) -> Estimator:
     """Xu's (2017) generalised synthetic control. At rank 0 it is difference in differences."""
 
     def estimate(design: Design) -> Synthetic:
-        fitted, periods, paths = two_way_factors(design.donors, rank)
+        fitted, periods, paths, converged = two_way_factors(design.donors, rank)
         solvers = np.linalg.pinv(design.before[:, :, None] * paths, rcond=1e-9)
         loadings = (solvers @ np.nan_to_num(design.treated - periods)[..., None])[..., 0]
         # The weights are those that the fit implies, and can be negative.
@@ -190,7 +216,8 @@ def factor_estimator(rank: int) -> Estimator:
             (fitted - periods) @ paths[:, 1:], rcond=1e-9
         )
         later = design.after @ paths / np.maximum(design.after.sum(axis=1, keepdims=True), 1)
-        return Synthetic(periods + loadings @ paths.T, units, (later[:, None, :] @ solvers)[:, 0])
+        times = (later[:, None, :] @ solvers)[:, 0]
+        return Synthetic(periods + loadings @ paths.T, units, times, converged)
 
     return estimate
 
@@ -203,11 +230,9 @@ def blend(estimators: list[Estimator], shares: Floats) -> Estimator:
             if share
         ]
         names = ("outcomes", "unit_weights", "time_weights")
-        return Synthetic(
-            *(
-                np.sum([share * getattr(part, name) for share, part in parts], axis=0)
-                for name in names
-            )
+        outcomes, units, times = (
+            np.sum([share * getattr(part, name) for share, part in parts], axis=0) for name in names
         )
+        return Synthetic(outcomes, units, times, all(part.converged for _, part in parts))
 
     return estimate

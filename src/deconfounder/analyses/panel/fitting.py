@@ -1,6 +1,6 @@
 """Check the design, take out covariates, run the estimator, and run it again on placebos."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -197,6 +197,9 @@ def fit_panel(panel: Panel, method: str, rank: object, inference: str, seed: int
         if method == "factor" and chosen:
             outcomes = _adjusted(panel, donors, chosen)[0]
         design = design_of(outcomes)
+        synthetic = estimator(design)
+        if not chosen and np.isnan(design.donors).any():
+            synthetic = replace(synthetic, unit_weights=estimators.did_weights(design))
         announce("Running placebos")
         return PanelFit(
             method=method,
@@ -206,7 +209,7 @@ def fit_panel(panel: Panel, method: str, rank: object, inference: str, seed: int
             treated=treated,
             design=design,
             estimator=estimator,
-            synthetic=estimator(design),
+            synthetic=synthetic,
             naive=_naive(panel),
             uncertainty=measure_uncertainty(design, estimator, inference, seed),
             notes=notes,

@@ -18,6 +18,10 @@ from deconfounder.synthetic.resampling import is_usable, single_placebos
 from deconfounder.wording import counted, named, percent
 
 _MOST_LEFT_OUT = 15
+_UNSETTLED = (
+    "The factor model stopped before it converged: the donors' gaps leave its factors ill "
+    "determined, so the estimate should not be trusted. Try a lower `rank`."
+)
 
 
 def describe(panel: Panel, fit: PanelFit, level: float) -> Page:
@@ -75,6 +79,7 @@ def describe(panel: Panel, fit: PanelFit, level: float) -> Page:
         checks=(
             "Before treatment, the synthetic control misses a treated unit by "
             f"{cell(float(np.sqrt(np.mean(early**2))))} (root mean square).",
+            *(() if fit.synthetic.converged else (_UNSETTLED,)),
         ),
         tables=(
             Table(name="effects", title="Effect", frame=effects, caption=caption, in_summary=True),
@@ -220,6 +225,7 @@ def _weights(panel: Panel, fit: PanelFit, effect: float) -> Page:
     caption = (
         "Averaged over the treated cells."
         + " The factor estimator's are implied, and can be negative." * (fit.rank is not None)
+        + " They treat the gaps as filled." * bool(fit.rank and np.isnan(design.donors).any())
     )
     return Page(
         checks=(
