@@ -114,6 +114,46 @@ def test_streamed_factor_bounds_are_the_same_to_sampling_error(table, in_parts, 
     assert gaps.abs().max(axis=None) < 0.5
 
 
+def test_a_streamed_average_outcome_has_the_same_error(table, in_parts):
+    options = {"covariates": ["age", "site"], "model": "factor_analysis"}
+    settings = pd.DataFrame([{"b": 0.0}, table[0][list("abcd")].mean().to_dict()])
+    held = ANALYSES["many_causes"](table[0], **options).average_outcome(settings)
+    in_parts()
+    streamed = ANALYSES["many_causes"](table[1] / "t.parquet", **options)
+    assert "read in parts" in words(streamed)
+    assert_allclose(streamed.average_outcome(settings)["naive_se"], held["naive_se"], rtol=0.02)
+
+
+def test_a_streamed_treatment_keeps_its_categories(table, in_parts, tmp_path):
+    frame = table[0].assign(
+        t=pd.Categorical(table[0]["arm"], ["placebo", "unused", "drug"], ordered=True),
+        dose=table[0]["w"].astype("category"),
+    )
+    frame.to_parquet(tmp_path / "ordered.parquet", row_group_size=700)
+    held = ANALYSES["sensitivity"](frame)
+    in_parts()
+    parts = dask.dataframe.from_pandas(frame, npartitions=4)
+    for data in (tmp_path / "ordered.parquet", parts):
+        streamed = ANALYSES["sensitivity"](data)
+        assert_allclose(streamed.effects, held.effects, rtol=1e-6)
+        assert "drug against placebo" in words(streamed) and "read in parts" in words(streamed)
+    with pytest.raises(dc.InputError, match="'dose' has 3 levels"):
+        dc.sensitivity(parts, treatment="dose", outcome="a")
+
+
+def test_a_row_of_totals_is_judged_alike_whole_and_in_parts(table, in_parts, tmp_path):
+    """One column that adds up is a coincidence if another does not. Small totals count too."""
+    both = table[0][["t", "b"]].rename(columns={"b": "a"})
+    small = both - both.mean() + 2.5 / len(both)
+    for name, rows, last in (("small", small, small.sum()), ("chance", both, both.sum() * [0, 1])):
+        pd.concat([rows, last.to_frame().T]).to_csv(tmp_path / f"{name}.csv", index=False)
+    for start in (lambda: None, in_parts):
+        start()
+        assert "6,001 rows" in words(ANALYSES["sensitivity"](tmp_path / "chance.csv"))
+        with pytest.raises(dc.InputError, match="holds the totals of 't' and 'a'"):
+            ANALYSES["sensitivity"](tmp_path / "small.csv")
+
+
 def test_what_cannot_be_streamed_is_refused(table, in_parts, tmp_path):
     in_parts()
     both = table[0][["t", "a"]]

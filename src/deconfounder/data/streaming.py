@@ -21,7 +21,7 @@ from deconfounder.data import columns
 from deconfounder.data.covariates import MOST_EXPANDED, Covariates, Encoder, Request
 from deconfounder.data.matrices import MOST_CELLS
 from deconfounder.data.names import Name
-from deconfounder.data.tables import PART_CELLS, Source, refuse_totals, with_names
+from deconfounder.data.tables import PART_CELLS, Source, Tally, require_no_totals, with_names
 from deconfounder.errors import InputError
 from deconfounder.wording import counted
 
@@ -112,7 +112,22 @@ def _distinct(numbered: tuple[int, pd.DataFrame]) -> list[Any]:
     return [np.asarray(column.dropna().unique()) for _, column in numbered[1].items()]
 
 
-def _survey(recipe: Recipe, share: float, seed: int, numbered: tuple[int, pd.DataFrame]) -> Any:
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _Survey:
+    """What the pass that adds up learns from one part."""
+
+    moments: Moments
+    sample: _Part
+    gaps: Counter[Name]
+    n_read: int
+    kinds: list[float]  # up to three values of the first variable
+    clusters: Ints  # those that have a complete row
+    tally: Tally | None
+
+
+def _survey(
+    recipe: Recipe, share: float, seed: int, is_file: bool, numbered: tuple[int, pd.DataFrame]
+) -> _Survey:
     try:
         part, gaps = recipe.cook(numbered[1])
     except InputError as error:
@@ -120,20 +135,30 @@ def _survey(recipe: Recipe, share: float, seed: int, numbered: tuple[int, pd.Dat
     count, width = part.values.shape
     size = min(max(round(share * count), 2 * width + 50), count)
     rows = np.random.default_rng([seed, numbered[0]]).choice(count, size, replace=False)
-    first, raw = part.values[:, 0], part.raw
+    first = part.values[:, 0]
     kinds: list[float] = []
     if count:
         low, high = first.min(), first.max()
         kinds = [low, high, *first[(first > low) & (first < high)][:1]]
-    return (
-        Moments.of(part.values, part.weights),
-        part.take(rows),
-        gaps,
-        len(numbered[1]),
-        kinds,
-        np.nansum(raw, axis=0),
-        raw[-1:],
+    # A treatment's labels have no total.
+    start, has_end = int(recipe.treated is not None), is_file and len(part.raw)
+    return _Survey(
+        moments=Moments.of(part.values, part.weights),
+        sample=part.take(rows),
+        gaps=gaps,
+        n_read=len(numbered[1]),
+        kinds=kinds,
+        clusters=np.zeros(0, dtype=int) if part.clusters is None else np.unique(part.clusters),
+        tally=Tally.of(recipe.variables[start:], part.raw[:, start:]) if has_end else None,
     )
+
+
+def _like(part: pd.Series, levels: pd.Index) -> pd.Series:
+    """The levels as a column, which is categorical if the part is, in any order that it gives."""
+    column = pd.Series(levels, name=part.name)
+    if not isinstance(part.dtype, pd.CategoricalDtype):
+        return column
+    return column.astype(part.dtype if levels.isin(part.cat.categories).all() else "category")
 
 
 def _robust(recipe: Recipe, fit: BlockRegression, numbered: tuple[int, pd.DataFrame]) -> Any:
@@ -151,31 +176,27 @@ class Stream:
         self, source: Source, recipe: Recipe, treated: object = NotImplemented, seed: int = 0
     ):
         """``treated`` is given, if only as None, where the first variable is a treatment."""
-        self.source, self.contrast = source, ""
-        self.recipe = recipe = self._with_levels(recipe, treated)
+        self.source = source
+        recipe, self.contrast = self._with_levels(recipe, treated)
+        self.recipe = recipe
         width = len(recipe.variables) + sum(
             len(recipe.levels.get(name, [name])) for name in recipe.request.names
         )
         share = max(PART_CELLS / width, 20 * width) / source.n_rows
         self.gaps, self.n_read, samples, kinds = Counter[Name](), 0, list[_Part](), set()
-        totals = last = np.zeros(len(recipe.variables))
-        for moments, sample, gaps, count, seen, sums, end in self._each(
-            partial(_survey, recipe, share, seed)
-        ):
-            totals, last = totals + sums, end[0] if len(end) else last
-            self.moments: Moments = self.moments + moments if samples else moments
-            self.gaps, self.n_read = self.gaps + gaps, self.n_read + count
-            samples.append(sample)
-            kinds.update(seen)
+        tally: Tally | None = None
+        is_seen = np.zeros(len(recipe.levels.get(recipe.cluster, ())), dtype=bool)
+        for survey in self._each(partial(_survey, recipe, share, seed, source.is_file)):
+            self.moments: Moments = self.moments + survey.moments if samples else survey.moments
+            self.gaps, self.n_read = self.gaps + survey.gaps, self.n_read + survey.n_read
+            samples.append(survey.sample)
+            kinds.update(survey.kinds)
+            is_seen[survey.clusters] = True
+            if survey.tally:
+                tally = tally + survey.tally if tally else survey.tally
         self.kinds, self.covariates, self.seed = sorted(kinds), samples[0].covariates, seed
-        if source.is_file:
-            refuse_totals(
-                [
-                    n
-                    for n, total, value in zip(recipe.variables, totals, last, strict=True)
-                    if abs(value) > 10 and abs(total - 2 * value) < 1e-3 * abs(value)
-                ]
-            )
+        self.n_clusters = int(is_seen.sum())
+        require_no_totals([tally] if tally else [])
         self._rows = np.vstack([sample.values for sample in samples])
         self.weights, self.clusters = (
             None
@@ -203,7 +224,8 @@ class Stream:
                 return found
         raise InputError(f"Column {next(n for n in names if n not in found)!r} has no values.")
 
-    def _with_levels(self, recipe: Recipe, treated: object) -> Recipe:
+    def _with_levels(self, recipe: Recipe, treated: object) -> tuple[Recipe, str]:
+        """Also the contrast of a treatment that has labels."""
         first, request, treatment = (
             self._first_values(recipe.names),
             recipe.request,
@@ -216,7 +238,7 @@ class Stream:
         )
         others = [recipe.cluster] * (recipe.cluster is not None) + [treatment] * is_coded
         if not (names := list(dict.fromkeys([*categories, *others]))):
-            return recipe
+            return recipe, ""
         labels = (*text, *(name for name in others if name not in request.names))
         levels: dict[Name, pd.Index] = {}
         for found in each_part(_distinct, self._parts(names, labels)):
@@ -228,11 +250,12 @@ class Stream:
                         f"Covariate {name!r} has over {MOST_EXPANDED} levels, the limit for a "
                         "table that is too large to hold."
                     )
-        coded = None
+        coded, contrast = None, ""
         if is_coded:
-            column = pd.Series(levels[treatment], name=treatment)
-            coded, self.contrast = columns.treatment_values(column, treated)
-        return replace(recipe, levels=levels, labels=labels, categories=categories, treated=coded)
+            column = _like(first[treatment], levels[treatment])
+            coded, contrast = columns.treatment_values(column, treated)
+        recipe = replace(recipe, levels=levels, labels=labels, categories=categories, treated=coded)
+        return recipe, contrast
 
     @cached_property
     def rows(self) -> Floats:
@@ -276,5 +299,4 @@ class Stream:
         for present, sums in self._each(partial(_robust, self.recipe, fit)):
             if present is not None:
                 total[present] += sums
-        self.n_clusters = int(np.count_nonzero(total[:, 0, 0]))
         return fit.slopes(total)

@@ -1,7 +1,7 @@
 """Open a frame or a file, and read only the columns that an analysis uses."""
 
 import os
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from deconfounder.core.arrays import Floats, Ints
 from deconfounder.core.cluster import is_dask
 from deconfounder.data.names import Name
 from deconfounder.errors import InputError
@@ -45,7 +46,7 @@ class Source:
         if not len(frame):
             raise InputError("The table has no rows.")
         if self.is_file:
-            _require_no_totals(frame)
+            require_no_totals(_tallies(frame))
         return frame
 
 
@@ -53,33 +54,66 @@ def with_names(frame: pd.DataFrame, names: Sequence[Name]) -> pd.DataFrame:
     return frame.set_axis(pd.Index(names, dtype=object, tupleize_cols=False), axis=1)
 
 
-def _require_no_totals(frame: pd.DataFrame) -> None:
-    """A spreadsheet's row of totals would pass for one huge observation."""
-    totals = []
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Tally:
+    """The last row of some columns, and what the rows above it come to. Parts add up in order."""
+
+    names: Sequence[Name]
+    last: Floats
+    count: int
+    total: Floats
+    largest: Floats
+    nonzero: Ints
+
+    @classmethod
+    def of(cls, names: Sequence[Name], values: Floats) -> "Tally":
+        above = np.where(np.isfinite(values[:-1]), values[:-1], 0.0)
+        return cls(
+            names=names,
+            last=values[-1].copy(),
+            count=len(above),
+            total=above.sum(axis=0),
+            largest=np.maximum(above.max(axis=0, initial=0), -above.min(axis=0, initial=0)),
+            nonzero=np.count_nonzero(above, axis=0),
+        )
+
+    def __add__(self, later: "Tally") -> "Tally":
+        seam = Tally.of(self.names, np.array([self.last, later.last]))
+        return Tally(
+            names=self.names,
+            last=later.last,
+            count=self.count + seam.count + later.count,
+            total=self.total + seam.total + later.total,
+            largest=np.max([self.largest, seam.largest, later.largest], axis=0),
+            nonzero=self.nonzero + seam.nonzero + later.nonzero,
+        )
+
+
+def _tallies(frame: pd.DataFrame) -> Iterator[Tally]:
+    """A column at a time, since the first one nearly always settles the matter."""
     for at in np.flatnonzero([dtype.kind in "iuf" for dtype in frame.dtypes]):
         values = frame.iloc[:, at].to_numpy(float, na_value=np.nan)
-        if not np.isfinite(values[-1]):
-            continue
-        others, last = np.nan_to_num(values[:-1], posinf=0, neginf=0), values[-1]
-        # The total may be of more digits than the cells show. Only an outlier gets that doubt.
-        is_outlier = abs(last) > 2 * np.abs(others).max(initial=0)
-        if abs(others.sum() - last) > (0.01 * is_outlier + 1e-6) * abs(last) + 0.1 * len(
-            others
-        ) ** 0.5 * bool(last % 1):
-            return
-        is_exact = abs(others.sum() - last) <= 1e-6 * abs(last)
-        # A few small numbers can add up by chance.
-        if np.count_nonzero(others) > (2 if is_exact and last % 1 else 5) and (
-            is_exact or is_outlier
-        ):
-            totals.append(frame.columns[at])
-    refuse_totals(totals)
+        yield Tally.of([frame.columns[at]], values[:, None])
 
 
-def refuse_totals(names: Sequence[Name]) -> None:
-    if names:
+def require_no_totals(tallies: Iterable[Tally]) -> None:
+    """A spreadsheet's row of totals would pass for one huge observation."""
+    totals = []
+    for tally in tallies:
+        for at in np.flatnonzero(np.isfinite(tally.last)).tolist():
+            size, gap = abs(tally.last[at]), abs(tally.total[at] - tally.last[at])
+            # The total may be of more digits than the cells show. Only an outlier gets that doubt.
+            is_outlier, is_fraction = size > 2 * tally.largest[at], bool(size % 1)
+            if gap > (0.01 * is_outlier + 1e-6) * size + 0.1 * tally.count**0.5 * is_fraction:
+                return
+            is_exact = gap <= 1e-6 * size
+            # A few small numbers can add up by chance.
+            by_chance = 2 if is_exact and is_fraction else 5
+            if tally.nonzero[at] > by_chance and (is_exact or is_outlier):
+                totals.append(tally.names[at])
+    if totals:
         raise InputError(
-            f"The last row of the table holds the totals of {listed(names, 3)}. Remove that row."
+            f"The last row of the table holds the totals of {listed(totals, 3)}. Remove that row."
         )
 
 
