@@ -12,8 +12,11 @@ from deconfounder.analyses.shared.bounds import (
     DISTRUST,
     MOST_SHOWN,
     agreement_sentences,
+    effects_table,
     forest_chart,
+    refuted_sentence,
     strength_chart,
+    unsigned_sentence,
 )
 from deconfounder.analyses.shared.strength import steps_up_to
 from deconfounder.core.arrays import Floats, Ints, squared_norms
@@ -70,14 +73,7 @@ def describe(fit: CausesFit) -> Page:
         checks=tuple(agreement_sentences(regions.least)),
         advice=tuple(_advice(fit, regions)),
         tables=(
-            Table(
-                name="effects",
-                title="Effects",
-                frame=effects,
-                caption=caption,
-                in_summary=True,
-                leading=leading,
-            ),
+            effects_table(effects, caption, leading),
             Table(
                 name="robustness",
                 title="Robustness values",
@@ -154,9 +150,7 @@ def _verdict(
             f"It rests wholly on the estimate's assumption for {named(index[assumed])}."
         )
     if (unclear := ~likely & ~np.isin(ranking, fit.nulls)).any():
-        sentences.append(
-            f"No sign is evident for {named(index[unclear])}: the interval holds zero."
-        )
+        sentences.append(unsigned_sentence(index[unclear]))
     if fit.evidence.rank and fit.alternative is None:
         assert fit.confounding is not None
         tail = (1 - fit.level) / 2
@@ -208,10 +202,7 @@ def _assumptions(fit: CausesFit, regions: Regions) -> list[str]:
             "enough to explain them. The bounds therefore also cover the case of no nulls."
         )
     elif regions.refuted:
-        sentences.append(
-            "The nulls refute that strength as a total, so it was added to what they need, giving "
-            f"{percent(regions.limit)}."
-        )
+        sentences.append(refuted_sentence(regions.limit))
     sentences.append(
         "Effects are the slopes of a regression, and no cause affects another cause or a covariate."
     )

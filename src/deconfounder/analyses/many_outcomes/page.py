@@ -12,9 +12,12 @@ from deconfounder.analyses.shared.bounds import (
     DISTRUST,
     MOST_SHOWN,
     agreement_sentences,
+    effects_table,
     forest_chart,
     nulls_disagree,
+    refuted_sentence,
     strength_chart,
+    unsigned_sentence,
 )
 from deconfounder.core.arrays import Floats, Ints
 from deconfounder.core.bias.geometry import quantile
@@ -49,14 +52,7 @@ def describe(fit: OutcomesFit) -> Page:
         "`bound_low` and `bound_high` are the worst case at the assumed strength."
     )
     tables = (
-        Table(
-            name="effects",
-            title="Effects",
-            frame=effects,
-            caption=caption,
-            in_summary=True,
-            leading=leading,
-        ),
+        effects_table(effects, caption, leading),
         Table(
             name="robustness",
             title="Robustness values",
@@ -254,9 +250,7 @@ def _signs(
     if len(signed) > _MOST_VERDICTS:
         sentences.append(f"`.robustness` has this for {len(signed) - _MOST_VERDICTS:,} more.")
     if len(unsigned := np.setdiff1d(np.delete(np.arange(len(fit.index)), fit.nulls), signed)):
-        sentences.append(
-            f"No sign is evident for {named(fit.index[unsigned])}: the interval holds zero."
-        )
+        sentences.append(unsigned_sentence(fit.index[unsigned]))
     return sentences
 
 
@@ -269,10 +263,7 @@ def _assumptions(fit: OutcomesFit, regions: Regions) -> list[str]:
     ]
     if regions.refuted:
         total = radius_to_r2(np.median(regions.least.spent) + squared_radius(fit.strength.r2))
-        sentences.append(
-            "The nulls refute that strength as a total, so it was added to what they need, giving "
-            f"{percent(float(total))}."
-        )
+        sentences.append(refuted_sentence(float(total)))
     if len(fit.nulls):
         sentences.append(f"The treatment has no effect on {named(fit.index[fit.nulls])}.")
     if not regions.evidence.exposed.all():

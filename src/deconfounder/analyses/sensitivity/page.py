@@ -8,7 +8,13 @@ import numpy as np
 import pandas as pd
 
 from deconfounder.analyses.shared.benchmarks import benchmark_table
-from deconfounder.analyses.shared.bounds import MOST_SHOWN, forest_chart, nest, strength_chart
+from deconfounder.analyses.shared.bounds import (
+    MOST_SHOWN,
+    effects_table,
+    forest_chart,
+    nest,
+    strength_chart,
+)
 from deconfounder.analyses.shared.strength import Strength
 from deconfounder.core.arrays import Floats, signs
 from deconfounder.core.linear.regression import critical_t
@@ -45,7 +51,7 @@ def describe(fit: SensitivityFit) -> Page:
         "confounding. `bound_low` and `bound_high` are the worst case at the assumed strength."
     )
     tables = [
-        Table(name="effects", title="Effects", frame=effects, caption=caption, in_summary=True),
+        effects_table(effects, caption),
         Table(
             name="scenarios",
             title="Adjusted estimates",

@@ -13,8 +13,8 @@ from deconfounder.data.arguments import number
 from deconfounder.data.names import Name, as_names, expand, unknown_name
 from deconfounder.errors import InputError
 from deconfounder.present.cells import cell
-from deconfounder.present.parts import Chart
-from deconfounder.wording import p_value
+from deconfounder.present.parts import Chart, Table
+from deconfounder.wording import named, p_value, percent
 
 COLUMNS = ["naive", "naive_se", "estimate", "low", "high", "bound_low", "bound_high"]
 MOST_SHOWN = 30
@@ -63,6 +63,19 @@ def contrast_weights(weights: Any, names: Sequence[Name], kind: str) -> tuple[Fl
         ]
         titles.append(" ".join(words).removeprefix("+ ") if title is None else title)
     return matrix, labels(titles, "contrast")
+
+
+def effects_table(
+    effects: pd.DataFrame, caption: str, leading: tuple[int, ...] | None = None
+) -> Table:
+    return Table(
+        name="effects",
+        title="Effects",
+        frame=effects,
+        caption=caption,
+        in_summary=True,
+        leading=leading,
+    )
 
 
 def forest_chart(effects: pd.DataFrame, scale: Floats | float, units: str, caption: str) -> Chart:
@@ -122,12 +135,23 @@ def effect_sentence(values: Iterable[float], opening: str) -> str:
     )
 
 
+def unsigned_sentence(names: Iterable[Name]) -> str:
+    return f"No sign is evident for {named(names)}: the interval holds zero."
+
+
+def refuted_sentence(total: float) -> str:
+    return (
+        "The nulls refute that strength as a total, so it was added to what they need, giving "
+        f"{percent(total)}."
+    )
+
+
 def agreement_sentences(least: LeastConfounding) -> list[str]:
     if least.disagreement is None:
         return []
     statistic, df, p = least.disagreement
     test = f"(chi-squared {statistic:.1f} on {df} degrees of freedom, {p_value(p)})"
-    if p > 0.01:
+    if not nulls_disagree(least):
         return [f"The nulls agree on one pattern of confounding {test}."]
     return [
         f"The nulls disagree {test}: no confounding through the factors explains them all. One of "
