@@ -96,9 +96,10 @@ def test_redundant_covariates_are_dropped_and_named(adjusting):
 def test_a_formula_equals_columns_made_by_hand(adjusting):
     analyse, data = adjusting.analyse, adjusting.table()
     data = data.assign(square=data["age"] ** 2, label=(data.index % 5).astype(str) + "w")
-    data["group"] = data.index % 5
+    # The square is of a copy, since terms of one column would count as one benchmark.
+    data = data.assign(group=data.index % 5, years=data["age"])
     assert_same_effects(
-        analyse(data, covariates="age + I(age**2) + C(group)"),
+        analyse(data, covariates="age + I(years**2) + C(group)"),
         analyse(data, covariates=["age", "square", "label"]),
     )
 
@@ -358,3 +359,33 @@ def test_formula_transforms_and_powers():
         assert_same_effects(analyse(data, covariates=formula, r2=0.1), cubic)
     with pytest.raises(dc.InputError, match=r"Write I\(age\*\*2\)"):
         analyse(data, covariates="age + age^2")
+
+
+@pytest.mark.parametrize("graph", [None, "c1 -> {t a}; t -> a"])
+def test_patterns_leave_out_the_weights_and_clusters(graph):
+    data = survey().assign(cw=1 + np.arange(200) % 3).rename(columns={"age": "c1", "ward": "cl"})
+    data, design = data[["t", "a", "c1", "cw", "cl"]], {"weights": "cw", "cluster": "cl"}
+    expected = smf.wls("a ~ t + c1", data, weights=data["cw"]).fit().params["t"]
+    for pattern in ("c*", "*"):
+        result = ROW_ANALYSES["sensitivity"](data, covariates=pattern, graph=graph, **design)
+        assert result.effects["naive"].iloc[0] == pytest.approx(expected)
+    result = dc.many_outcomes(data, treatment="t", outcomes="*", **design)
+    assert list(result.effects.index) == ["a", "c1"]
+
+
+def test_two_absorbed_factors_that_span_the_treatment_are_refused():
+    rng = np.random.default_rng(0)
+    first, second = rng.integers(60, size=(2, 1000))
+    t = rng.normal(size=60)[first] + rng.normal(size=60)[second]
+    data = survey(1000).assign(first=first, second=second, t=t)
+    with pytest.raises(dc.InputError, match=r"'t' is determined by .*'first' and 'second'"):
+        ROW_ANALYSES["sensitivity"](data, covariates="C(first) + C(second)")
+
+
+def test_nested_absorbed_groupings_have_the_robust_errors_of_dummies():
+    data = survey(600).assign(room=np.arange(600) // 5, floor=np.arange(600) // 10)
+    fitted = smf.ols("a ~ t + age + C(room)", data).fit(cov_type="HC2")
+    result = ROW_ANALYSES["sensitivity"](
+        data, covariates="age + C(floor) + C(room)", errors="robust"
+    )
+    assert_allclose(result.effects.iloc[0, :2], [fitted.params["t"], fitted.bse["t"]])

@@ -40,6 +40,12 @@ def _parsed(column: pd.Series) -> tuple[Floats, Bools]:
     return np.append(values.to_numpy(float, na_value=np.nan), np.nan)[found], stray[found]
 
 
+def as_number(value: object) -> object:
+    """One value, such as "yes", as a column of them would be read. What is no number stays."""
+    parsed = float(_parsed(pd.Series([str(value)]))[0][0])
+    return value if np.isnan(parsed) else parsed
+
+
 def _text_as_numbers(column: pd.Series) -> Floats:
     if isinstance(column.dtype, pd.CategoricalDtype) and column.nunique() > 2:
         raise InputError(

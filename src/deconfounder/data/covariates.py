@@ -3,13 +3,13 @@
 import math
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from deconfounder.core.arrays import Bools, Floats, Ints
+from deconfounder.core.arrays import Bools, Floats, Ints, renumbered
 from deconfounder.data import columns
 from deconfounder.data.formulas import require_arithmetic
 from deconfounder.data.matrices import MOST_CELLS
@@ -22,17 +22,19 @@ MOST_EXPANDED = 500
 
 _SYNTAX = re.compile(r"[+(`:]| \* |\*\*|\^")
 _QUOTED = re.compile(r"`([^`]+)`")
+_IN_Q = re.compile(r"""\bQ\((["'])(.+?)\1\)""")
+_TEXT = re.compile(r"""(["']).*?\1""")
 _AS_CATEGORY = re.compile(r"C\((`[^`]+`|[\w.]+)\)")
 
 
-def indicators(groupings: Sequence[Ints]) -> list[Bools]:
+def with_indicators(dense: Floats, groupings: Sequence[Ints]) -> Floats:
     """For fits that cannot absorb."""
     if (count := sum(len(np.unique(groups)) for groups in groupings)) > MOST_EXPANDED:
         raise InputError(
             f"This analysis cannot absorb covariates, and {count:,} levels are over its limit of "
             f"{MOST_EXPANDED}."
         )
-    return [groups[:, None] == np.unique(groups)[1:] for groups in groupings]
+    return np.hstack([dense, *(groups[:, None] == np.unique(groups)[1:] for groups in groupings)])
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -41,16 +43,18 @@ class Covariates:
     groupings: list[Ints]
     # For each covariate, its positions among the dense columns and among the groupings.
     terms: dict[Name, tuple[Ints, Ints]]
+    reads: dict[Name, list[Name]]  # the columns of the data behind each term
     column_names: list[str]
     # Indicators overlap by construction, so losing some of them is no news.
     is_indicator: Bools
 
     def expanded(self, kept: Ints) -> Floats:
         """These dense columns, and indicators in place of the groupings."""
-        return np.hstack([self.dense[:, kept], *indicators(self.groupings)])
+        return with_indicators(self.dense[:, kept], self.groupings)
 
-    def take(self, rows: Ints | Bools) -> tuple[Floats, list[Ints]]:
-        return self.dense[rows], [grouping[rows] for grouping in self.groupings]
+    def take(self, rows: Ints | Bools) -> "Covariates":
+        groupings = [renumbered(grouping[rows]) for grouping in self.groupings]
+        return replace(self, dense=self.dense[rows], groupings=groupings)
 
 
 @dataclass(kw_only=True)
@@ -88,13 +92,25 @@ def _is_formula(text: str, present: set[Name]) -> bool:
     return bool(_SYNTAX.search(text)) or ("*" in text and present.issuperset(text.split("*")))
 
 
+def _words(text: str) -> set[str]:
+    """The names in a term, other than those of functions and their keywords."""
+    text = _IN_Q.sub(r"`\2`", text)
+    bare = re.sub(r"[\w.]+\s*(\(|=(?!=))", " ", _TEXT.sub(" ", _QUOTED.sub(" ", text)))
+    return {*_QUOTED.findall(text), *re.findall(r"[^\W\d]\w*", bare)}
+
+
+def columns_behind(label: Name, present: Collection[Name]) -> list[Name]:
+    """The columns in a term of another package's formula, or else the label itself."""
+    words = _words(label) if isinstance(label, str) and _SYNTAX.search(label) else ()
+    return [word for word in sorted(words) if word in present] or [label]
+
+
 def _inputs(term: Any, present: Collection[Name]) -> list[str]:
     """formulaic's own list lacks the columns inside transforms such as bs() and poly()."""
     import formulaic
 
     required = {str(variable) for variable in formulaic.SimpleFormula([term]).required_variables}
-    bare = re.sub(r"[\w.]+\s*(\(|=(?!=))", " ", _QUOTED.sub(" ", str(term)))
-    words = {*_QUOTED.findall(str(term)), *re.findall(r"[^\W\d]\w*", bare)}
+    words = _words(str(term))
     # It also cuts a quoted name at its first dot.
     words |= {factor.expr for factor in term.factors if factor.eval_method.value == "lookup"}
     required -= {word.partition(".")[0] for word in words if "." in word} - words
@@ -189,13 +205,16 @@ class Encoder:
             else:
                 block = (found == np.arange(1, len(used))[:, None]).T
                 add(name, block, [f"{name}[{levels[u]}]" for u in used[1:]], True)
+        reads = {name: [name] for name in terms}
         for term in self.wanted.computed:
+            reads[str(term)] = [*_inputs(term, self.wanted.inputs)] or [str(term)]
             matrix = self._compute(term, rows)
             add(str(term), matrix.to_numpy(float), list(matrix.columns), matrix.shape[1] > 1)
         return Covariates(
             dense=np.concatenate(blocks, axis=1, out=np.empty((len(rows), len(names)), order="F")),
             groupings=groupings,
             terms=terms,
+            reads=reads,
             column_names=names,
             is_indicator=np.array(indicator, dtype=bool),
         )

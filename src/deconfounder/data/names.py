@@ -49,12 +49,22 @@ def expand(wanted: Iterable[Name], known: Sequence[Name], kind: str = "column") 
     return list(dict.fromkeys(found))
 
 
-def assign_roles(roles: Mapping[str, list[Name]], columns: Sequence[Name]) -> dict[str, list[Name]]:
-    """The columns of each role. A pattern leaves out the columns that another role names."""
+def given_by_name(*arguments: object) -> list[Name]:
+    """Of arguments that are each a column's name, values or None, the names."""
+    return [given for given in arguments if given is not None and isinstance(given, Hashable)]
+
+
+def assign_roles(
+    roles: Mapping[str, list[Name]], columns: Sequence[Name], reserved: Iterable[Name] = ()
+) -> dict[str, list[Name]]:
+    """The columns of each role. A pattern leaves out the columns that another role names.
+
+    It also leaves out the ``reserved`` ones, such as the clusters, which a role may still name.
+    """
     counts = Counter(columns)
     assigned = {role: expand(wanted, columns) for role, wanted in roles.items()}
     named = {role: {name for name in wanted if name in counts} for role, wanted in roles.items()}
-    taken = set().union(*named.values())
+    taken = set(reserved).union(*named.values())
     owner: dict[Name, str] = {}
     for role, names in assigned.items():
         names[:] = [name for name in names if name in named[role] or name not in taken]

@@ -14,7 +14,7 @@ from deconfounder.core.linear.projection import Projection
 from deconfounder.data import columns
 from deconfounder.data import covariates as covariate_terms
 from deconfounder.data.covariates import Covariates
-from deconfounder.data.names import Name, as_names, assign_roles, expand
+from deconfounder.data.names import Name, as_names, assign_roles, expand, given_by_name
 from deconfounder.data.streaming import NO_WEIGHT, Recipe, Stream, is_streamed
 from deconfounder.data.tables import open_table
 from deconfounder.errors import InputError
@@ -50,41 +50,40 @@ class Study:
     def n_rows(self) -> int:
         return len(self.labels)
 
+    @property
+    def n_clusters(self) -> int:
+        """Zero if there are none."""
+        if self.clusters is None:
+            return 0
+        return self.stream.n_clusters if self.stream else int(self.clusters.max()) + 1
+
     @cached_property
     def projection(self) -> Projection:
         return Projection(self.covariates.dense, self.covariates.groupings, self.weights)
 
-    def on_rows(self, rows: Bools) -> tuple[Projection, Ints | None]:
-        """The projection and the clusters for some of the rows."""
-        if rows.all():
-            return self.projection, self.clusters
-        weights = None if self.weights is None else self.weights[rows]
-        clusters = None if self.clusters is None else renumbered(self.clusters[rows])
-        return Projection(*self.covariates.take(rows), weights), clusters
+    def design_of(self, rows: Bools, factors: Floats | None = None) -> "Study":
+        """As ``take``, without the roles' values, which may be many."""
+        weights = factors
+        if self.weights is not None:
+            weights = self.weights[rows] * (1 if factors is None else factors)
+        return replace(
+            self,
+            values={},
+            covariates=self.covariates.take(rows),
+            weights=None if weights is None else weights / weights.mean(),
+            clusters=None if self.clusters is None else renumbered(self.clusters[rows]),
+            labels=self.labels[rows],
+        )
 
     def take(self, rows: Bools, factors: Floats | None = None) -> "Study":
         """The study of some rows, with their weights multiplied by ``factors``."""
-        for role, block in self.values.items():
-            columns.require_variation(block[rows], self.names[role])
-        weights = (
-            factors
-            if self.weights is None
-            else self.weights[rows] * (1 if factors is None else factors)
-        )
-        dense, groupings = self.covariates.take(rows)
-        clusters = None if self.clusters is None else renumbered(self.clusters[rows])
-        if clusters is not None and not clusters.any():
+        values = {role: block[rows] for role, block in self.values.items()}
+        for role, block in values.items():
+            columns.require_variation(block, self.names[role])
+        design = self.design_of(rows, factors)
+        if design.n_clusters == 1:
             raise InputError("The rows with an outcome are in one cluster; errors need several.")
-        return replace(
-            self,
-            values={role: block[rows] for role, block in self.values.items()},
-            covariates=replace(
-                self.covariates, dense=dense, groupings=list(map(renumbered, groupings))
-            ),
-            weights=None if weights is None else weights / weights.mean(),
-            clusters=clusters,
-            labels=self.labels[rows],
-        )
+        return replace(design, values=values)
 
     def describe(self) -> list[str]:
         """The rows and covariates that were used, and everything that was left out."""
@@ -139,11 +138,11 @@ def read_study(
     ``stream_seed``, and a large table is then read in parts.
     """
     wanted = {role: as_names(given) for role, given in roles.items()}
-    extras = [e for e in (weights, cluster) if e is not None and isinstance(e, Hashable)]
+    extras = given_by_name(weights, cluster)
     hints = [n for names in wanted.values() for n in names] + as_names(covariates) + extras
     source = open_table(data, hints)
     request = covariate_terms.request(covariates, source.columns)
-    names = assign_roles({**wanted, "covariate": request.names}, source.columns)
+    names = assign_roles({**wanted, "covariate": request.names}, source.columns, extras)
     covariate_names = names.pop("covariate")
     request.plain = [n for n in expand(request.plain, source.columns) if n in covariate_names]
     assign_roles({"weights or cluster": extras}, source.columns)

@@ -17,6 +17,7 @@ from deconfounder.core.arrays import (
     squared_norms,
 )
 from deconfounder.core.linear.components import leading_components
+from deconfounder.core.linear.projection import unexplained
 
 # A variational posterior bends the remainder, and no bootstrap sees that. In simulations it put w
 # out by about this share of its length.
@@ -37,10 +38,6 @@ class Curvature:
 def _scores(columns: Floats, residuals: Floats, clusters: Ints | None) -> Floats:
     products = columns * residuals[:, None]
     return cluster_sums(products, clusters)
-
-
-def _without(basis: Floats, columns: Floats) -> Floats:
-    return columns - basis @ np.linalg.lstsq(basis, columns, rcond=1e-8)[0]
 
 
 def _evidence(
@@ -98,7 +95,7 @@ def fit_curvature(
         best = rivals[:, np.argsort(-_evidence(rivals, residuals, clusters)[2])[: max(rank, 1)]]
         theirs = _evidence(best, residuals, clusters)[0]
         is_curved = own > chdtri(max(rank, 1), 0.05) or theirs > one_of_many + 2 * rank
-        together, df, each = _evidence(_without(remainder, rivals), rest, clusters)
+        together, df, each = _evidence(unexplained(rivals, remainder), rest, clusters)
         # A fitted model is never exact, so what they add must also be a real share of the whole.
         add = max(together - chdtri(max(df, 1), 0.01), each.max() - one_of_many) > 0.05 * own
         is_credible = not add and (own > theirs or not is_curved)

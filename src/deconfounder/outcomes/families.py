@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from deconfounder.core.arrays import Floats
+from deconfounder.core.arrays import Bools, Floats
 from deconfounder.core.linear.glm import Link, fit_glm
 
 Family = Literal["gaussian", "binomial", "probit", "poisson"]
@@ -23,6 +23,10 @@ class Working:
     latent_sd: float
     latent_variance_se: float
     converged: bool
+    # The rows that are fitted so surely that they have no say in the fit.
+    is_certain: Bools
+    # A row's predictor pulls the estimates off by this, for each unit of its own variance.
+    skew: Floats
 
 
 def working_regression(
@@ -37,6 +41,9 @@ def working_regression(
     variance, error = {"binomial": (np.pi**2 / 3, 0.0), "probit": (1.0, 0.0)}.get(
         family
     ) or _log_overdispersion(y, np.exp(fit.predictor), weights)
+    is_certain = curvature < 1e-7 * (1 if weights is None else weights)
+    # With a log link, groups' own intercepts put no such bias on the slopes.
+    skew = {"binomial": np.tanh(fit.predictor / 2), "probit": fit.predictor}.get(family, 0.0) / 2
     return Working(
         response=fit.predictor + fit.slope / curvature,
         weights=curvature,
@@ -44,6 +51,8 @@ def working_regression(
         latent_sd=variance**0.5,
         latent_variance_se=error,
         converged=fit.converged,
+        is_certain=is_certain,
+        skew=np.where(is_certain, 0.0, skew),
     )
 
 

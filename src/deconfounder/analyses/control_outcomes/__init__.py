@@ -63,7 +63,9 @@ def control_outcomes(
         if is_matrix(controls):
             data, controls = with_matrix(data, [treatment, outcome], controls, control_names)
         roles = {"treatment": [treatment], "outcome": [outcome], "controls": as_names(controls)}
-        plan = consult(graph, "control_outcomes", data, roles, covariates)
+        plan = consult(
+            graph, "control_outcomes", data, roles, covariates, per_row=(weights, cluster)
+        )
         study = read_study(
             plan.data,
             roles,

@@ -185,6 +185,12 @@ class CausesFit:
 
     def average_outcome(self, setting: Any) -> pd.DataFrame:
         population = self.population
+        if population.separating:
+            raise InputError(
+                f"{population.outcome!r} never varies at some level of {population.separating}, so "
+                "its average on the link scale is infinite. Merge that level with another, or "
+                "leave out its rows. The effects and `contrast` still hold."
+            )
         values, names = read_settings(setting, self.index)
         is_set = ~np.isnan(values)
         offset_se = np.where(is_set.all(axis=1), population.residual_se, population.mean_outcome_se)

@@ -6,15 +6,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from deconfounder.analyses.shared.least_squares import checked_regression, independent_residuals
-from deconfounder.core.arrays import Floats, Ints, cluster_sums, squared_norms
+from deconfounder.core.arrays import Bools, Floats, Ints, cluster_sums, squared_norms
 from deconfounder.core.linear.projection import Projection, unit_columns
 from deconfounder.core.linear.regression import Regression
-from deconfounder.data.covariates import indicators
+from deconfounder.data.covariates import with_indicators
 from deconfounder.data.names import Name
 from deconfounder.data.study import Study
 from deconfounder.errors import InputError
-from deconfounder.outcomes.families import Family, working_regression
-from deconfounder.wording import listed
+from deconfounder.outcomes.families import Family, Working, working_regression
+from deconfounder.wording import counted, listed, percent
+
+# A bias is refused if it is both this share of an estimate, and this many standard errors.
+_MOST_BIAS_SHARE, _MOST_BIAS_ERRORS = 0.05, 0.5
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -25,6 +28,7 @@ class OutcomeRegression:
     latent_sd: float  # of the residual, on the link scale
     latent_variance_se: float
     predictor: Floats  # fitted values on the link scale, or for a real outcome the outcome itself
+    is_certain: Bools | None = None  # the rows whose fitted outcome is in no doubt
 
     def free_of_regressors(self, columns: Floats) -> Floats:
         rest = self.projection.residuals(columns)
@@ -73,8 +77,9 @@ def regress_outcome(
             predictor=y[:, 0],
         )
 
-    design = np.hstack(
-        [regressors, projection.dense[:, projection.kept], *indicators(projection.groupings)]
+    is_own = projection is study.projection
+    design = with_indicators(
+        np.hstack([regressors, projection.dense[:, projection.kept]]), projection.groupings
     )
     working = working_regression(family, design, y[:, 0], projection.weights)
     projection = Projection(projection.dense, projection.groupings, working.weights)
@@ -100,11 +105,58 @@ def regress_outcome(
     slopes = regression.slopes
     if family != "poisson":
         slopes = replace(slopes, classical=slopes.classical / slopes.residual_sd)
+    regression = replace(regression, slopes=slopes)
+    if is_own:
+        _require_little_bias(study, working, projection, regression, names)
     return OutcomeRegression(
-        regression=replace(regression, slopes=slopes),
+        regression=regression,
         projection=projection,
         regressors=residuals,
         latent_sd=working.latent_sd,
         latent_variance_se=working.latent_variance_se,
         predictor=working.predictor,
+        is_certain=working.is_certain,
     )
+
+
+def _require_little_bias(
+    study: Study,
+    working: Working,
+    projection: Projection,
+    regression: Regression,
+    names: Sequence[Name],
+) -> None:
+    """The first-order bias that comes of fitting the covariates: incidental parameters."""
+    pulls = working.skew * projection.leverage / projection.root_weights
+    bias, slopes = np.abs(pulls @ regression.influence), regression.slopes
+    allowed = np.maximum(
+        _MOST_BIAS_SHARE * np.abs(slopes.estimate), _MOST_BIAS_ERRORS * slopes.classical
+    )
+    if (bias > allowed).any():
+        at = int(np.argmax(bias / allowed))
+        raise InputError(
+            f"The covariates have {counted(study.projection.rank - 1, 'level')} or columns for "
+            f"{counted(study.n_rows, 'row')}. With so few rows to each, logit and probit effects "
+            f"come out too large: about {percent(min(bias[at] / abs(slopes.estimate[at]), 1))} of "
+            f"that of {names[at]!r} would be bias. Use larger groups, or the gaussian or poisson "
+            "family, which have no such bias."
+        )
+
+
+def separating_covariates(study: Study, fit: OutcomeRegression) -> str | None:
+    """In words, the covariates that send some rows' fitted values to infinity, if any do."""
+    if fit.is_certain is None or not fit.is_certain.any():
+        return None
+    # An extreme row is harmless if the other rows determine its fitted value.
+    everyone, others = study.covariates, study.design_of(~fit.is_certain)
+    if others.projection.rank >= study.projection.rank:
+        return None
+    culprits = []
+    for term, (dense, absorbed) in everyone.terms.items():
+        before, after = (
+            Projection(each.dense[:, dense], [each.groupings[at] for at in absorbed]).rank
+            for each in (everyone, others.covariates)
+        )
+        if after < before:
+            culprits.append(term)
+    return listed(culprits) or "the covariates together"

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from deconfounder.analyses.many_causes.confounding import Confounding
-from deconfounder.analyses.many_causes.outcome import OutcomeRegression
+from deconfounder.analyses.many_causes.outcome import OutcomeRegression, separating_covariates
 from deconfounder.core.arrays import (
     Floats,
     cluster_sums,
@@ -17,6 +18,7 @@ from deconfounder.core.arrays import (
 )
 from deconfounder.core.column_summaries import column_ranges
 from deconfounder.data.arguments import number
+from deconfounder.data.columns import as_number
 from deconfounder.data.names import Name, unknown_name
 from deconfounder.data.study import Study
 from deconfounder.errors import InputError
@@ -47,6 +49,8 @@ class Population:
     # Rows without an outcome differ in their confounders by more than their causes show. That adds
     # the bias of this shift of the causes to the mean; `mean_outcome` has its whole naive effect.
     unseen: Floats | None = None
+    # The covariates, if any, that make `mean_outcome` infinite, whatever number it holds.
+    separating: str | None = None
 
     def is_outside(self, settings: Floats) -> np.ndarray:
         return ((settings < self.ranges[0]) | (settings > self.ranges[1])).any(axis=1)
@@ -84,6 +88,7 @@ def summarise_population(
         means=means,
         ranges=column_ranges(causes),
         noise=confounding.noise,
+        separating=separating_covariates(study, naive),
     )
     # A user's own model cannot be saved, so its substitute is followed only to first order.
     if (substitute := confounding.substitute) and isinstance(substitute.fit, Fitted):
@@ -98,7 +103,7 @@ def summarise_population(
 
 def read_settings(given: Any, index: pd.Index) -> tuple[Floats, pd.Index]:
     """A row of cause values for each setting, with NaN for the causes that it leaves alone."""
-    if isinstance(given, pd.DataFrame):
+    if isinstance(given, pd.DataFrame) and not given.empty:
         rows, titles = given.to_dict("records"), given.index
     elif isinstance(given, Mapping | pd.Series) and len(given):
         rows = [dict(given)]
@@ -120,12 +125,9 @@ def read_settings(given: Any, index: pd.Index) -> tuple[Floats, pd.Index]:
             if name not in place:
                 raise unknown_name(name, index, "cause")
             if not pd.isna(value):
-                row[place[name]] = number(
-                    str(name),
-                    int(value) if isinstance(value, bool | np.bool_) else value,
-                    -np.inf,
-                    ends="()",
-                )
+                if isinstance(value, bool) or not isinstance(value, Real):
+                    value = as_number(value)
+                row[place[name]] = number(str(name), value, -np.inf, ends="()")
     return values, titles.rename("setting") if titles.nlevels == 1 else titles
 
 

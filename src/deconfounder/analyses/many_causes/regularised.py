@@ -6,13 +6,14 @@ import numpy as np
 import pandas as pd
 
 from deconfounder.analyses.many_causes.model import linear_choice, named_trial
-from deconfounder.analyses.shared.bounds import COLUMNS, forest_chart
+from deconfounder.analyses.shared.bounds import COLUMNS, effects_table, forest_chart
 from deconfounder.analyses.shared.models import is_linear
 from deconfounder.core.arrays import Floats
 from deconfounder.core.latent.factor_rows import Sample, infer_latent
+from deconfounder.core.linear.projection import unexplained
 from deconfounder.data.study import Study
 from deconfounder.outcomes.ridge import ridge_slopes
-from deconfounder.present.parts import Page, Table
+from deconfounder.present.parts import Page
 from deconfounder.results import Result
 from deconfounder.wording import counted
 
@@ -47,8 +48,7 @@ def regularised_result(
             "the causes less their reconstruction (equation 3.18)",
         )
     else:
-        both = np.column_stack([rows, y])
-        both -= substitute @ np.linalg.lstsq(substitute, both)[0]
+        both = unexplained(np.column_stack([rows, y]), substitute)
         estimate, form = (
             ridge_slopes(both[:, :-1], both[:, -1], sample.total - count),
             "the causes, with the substitute unpenalised",
@@ -87,16 +87,7 @@ def regularised_result(
             "they share.",
         ),
         advice=("Fewer causes than rows, for instance by leaving out the rarest.",),
-        tables=(
-            Table(
-                name="effects",
-                title="Effects",
-                frame=effects,
-                caption=caption,
-                in_summary=True,
-                leading=leading,
-            ),
-        ),
+        tables=(effects_table(effects, caption, leading),),
         charts=(
             forest_chart(
                 effects[["naive", "estimate"]],

@@ -66,7 +66,15 @@ def many_outcomes(
     null_outcomes = as_names(null_outcomes)
     with showing_progress("Reading the data"), using(client):
         roles = {"treatment": [treatment], "outcomes": as_names(outcomes) + null_outcomes}
-        plan = consult(graph, "many_outcomes", data, roles, covariates, null_outcomes)
+        plan = consult(
+            graph,
+            "many_outcomes",
+            data,
+            roles,
+            covariates,
+            null_outcomes,
+            per_row=(weights, cluster),
+        )
         study = read_study(
             plan.data,
             roles,

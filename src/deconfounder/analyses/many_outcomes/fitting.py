@@ -27,7 +27,7 @@ from deconfounder.analyses.shared.least_squares import (
 from deconfounder.analyses.shared.strength import Scale
 from deconfounder.checks.structure import LinearStructure, RankChoice
 from deconfounder.core.arrays import Floats, squared_norms, zero_filled
-from deconfounder.core.bias.evidence import Evidence
+from deconfounder.core.bias.evidence import Evidence, compact_root
 from deconfounder.core.blocks import blas_for
 from deconfounder.core.column_summaries import mean_and_variance
 from deconfounder.core.linear.projection import unit_columns
@@ -63,8 +63,13 @@ def fit_outcomes(
         regressions = replace(regressions, slopes=regressions.slopes.divided(spread))
     slopes = regressions.slopes
     standard_errors = choose_errors(study, slopes, errors, index)
-    benchmarks, strongest = measure_benchmarks(study, strength[2])
-    scale = Scale(prevalence=prevalence_of(study), benchmarks=benchmarks, strongest=strongest)
+    benchmarks, strongest, redundant = measure_benchmarks(study, strength[2])
+    scale = Scale(
+        prevalence=prevalence_of(study),
+        benchmarks=benchmarks,
+        strongest=strongest,
+        redundant=redundant,
+    )
     assumed = scale.resolve(*strength)
 
     df = study.n_rows - study.projection.rank - 1
@@ -97,6 +102,8 @@ def fit_outcomes(
         by_rank=dict(sorted(by_rank.items())),
         naive_se=standard_errors.naive_se,
         whole_loading=builder.whole_loading,
+        residual_root=builder.residual_root,
+        score_root=builder.score_root,
         spread=np.ones(len(index)) if standardize else spread,
         scale=scale,
         page=page.joined(factor_page, residuals_page(study, regressions.residuals, index)),
@@ -140,19 +147,22 @@ class _EvidenceBuilder:
         self.structure, self.errors, self.naive = structure, errors, regressions.slopes.estimate
         # The residual sd of each outcome over that of the treatment, which turns loadings into L.
         self.whole_loading = regressions.slopes.classical * np.sqrt(regressions.slopes.df)
-        is_plain = not errors.robust.any() and not structure.sample.incomplete.any()
-        scores = None if is_plain else regressions.scores(study.clusters)
+        has_gaps = structure.sample.incomplete.any()
+        scores = regressions.scores(study.clusters) if errors.robust.any() or has_gaps else None
+        self.residual_root = None if has_gaps else compact_root(regressions.residuals)
         if structure.is_sampled and structure.sample.total > 2 * structure.size:
             self.root = errors.root(
                 self.naive, correlation_of(zero_filled(regressions.residuals)), scores
             )
+            self.score_root: Floats | None = self.root
         else:
             self.root = self._root_through_factors(
                 regressions.residuals if scores is None else scores, rank
             )
+            self.score_root = None if scores is None else compact_root(scores)
 
     def _root_through_factors(self, scores: Floats, rank: int) -> Floats:
-        """With many outcomes, errors are correlated as far as the factors make them."""
+        """With many outcomes, draws of the errors are correlated only through the factors."""
         mode = self.structure.mode(rank)
         lengths = np.sqrt(squared_norms(scores.T))
         common = np.linalg.qr(

@@ -54,7 +54,7 @@ def proximal(
         "treatment_proxies": as_names(treatment_proxies),
         "outcome_proxies": as_names(outcome_proxies),
     }
-    plan = consult(graph, "proximal", data, roles, covariates)
+    plan = consult(graph, "proximal", data, roles, covariates, per_row=(weights, cluster))
     study = read_study(
         plan.data,
         roles,

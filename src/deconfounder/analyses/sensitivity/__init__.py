@@ -77,7 +77,7 @@ def sensitivity(
         fit = fitting.from_statsmodels(data, treatment, outcome, benchmark)
     else:
         roles = {"treatment": [treatment], "outcome": [] if outcome is None else [outcome]}
-        plan = consult(graph, "sensitivity", data, roles, covariates)
+        plan = consult(graph, "sensitivity", data, roles, covariates, per_row=(weights, cluster))
         with using(client):
             study = read_study(
                 plan.data,

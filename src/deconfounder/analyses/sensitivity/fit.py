@@ -64,6 +64,8 @@ class SensitivityFit:
         )
         if benchmark is not None:
             fit = replace(fit, r2_outcome=None)
+        if benchmark is not None or fit.strength_is_stated:
+            fit = replace(fit, outcome_multiple=None)
         if r2_outcome is not None:
             fit = replace(fit, r2_outcome=number("r2_outcome", r2_outcome, 0, 1, "[]"))
         if outcome_multiple is not None:

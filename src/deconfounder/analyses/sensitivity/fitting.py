@@ -1,6 +1,7 @@
 """The three ways in: rows, a fitted statsmodels result, or estimates alone."""
 
 import re
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from deconfounder.analyses.shared.benchmarks import (
     partial_r2,
     prevalence_of,
     strongest_covariate,
+    terms_by_column,
 )
 from deconfounder.analyses.shared.bounds import positions
 from deconfounder.analyses.shared.least_squares import choose_errors, labels, regress_outcomes
@@ -21,6 +23,7 @@ from deconfounder.analyses.shared.strength import Scale
 from deconfounder.core.arrays import Floats
 from deconfounder.core.bias.single_outcome import Estimates
 from deconfounder.core.linear.regression import Errors
+from deconfounder.data.covariates import columns_behind
 from deconfounder.data.estimates import read_covariance, read_estimates, require_rows
 from deconfounder.data.names import Name, as_names
 from deconfounder.data.study import Study
@@ -35,7 +38,7 @@ def from_study(study: Study, errors: Errors, benchmark: object) -> SensitivityFi
     index = labels(study.names["outcome"], "outcome")
     slopes = regress_outcomes(study, "outcome").slopes
     chosen = choose_errors(study, slopes, errors, index)
-    benchmarks, strongest = measure_benchmarks(study, benchmark, study.values["outcome"])
+    benchmarks, strongest, redundant = measure_benchmarks(study, benchmark, study.values["outcome"])
     return SensitivityFit(
         index=index,
         estimates=Estimates(
@@ -47,7 +50,12 @@ def from_study(study: Study, errors: Errors, benchmark: object) -> SensitivityFi
             robust=chosen.robust,
         ),
         naive_se=chosen.naive_se,
-        scale=Scale(prevalence=prevalence_of(study), benchmarks=benchmarks, strongest=strongest),
+        scale=Scale(
+            prevalence=prevalence_of(study),
+            benchmarks=benchmarks,
+            strongest=strongest,
+            redundant=redundant,
+        ),
         page=Page(
             title=f"Sensitivity of the effect of {study.contrast} on {index[0]}",
             about=(*study.describe(), chosen.sentence),
@@ -62,10 +70,14 @@ def _scale(
     df: float,
     at: int,
     terms: dict[Name, list[int]],
+    known: Collection[Name],
     benchmark: object,
     prevalence: float | None = None,
 ) -> Scale:
-    """Benchmarks from the coefficients alone, whose covariance holds the cross-products."""
+    """Benchmarks from the coefficients alone, whose covariance holds the cross-products.
+
+    ``known`` has the names of the columns that the terms may read.
+    """
     se = np.sqrt(np.diag(covariance))
     se = np.where(se > 0, se, np.inf)
     t_values, correlation = estimates / se, covariance / np.outer(se, se)
@@ -76,14 +88,16 @@ def _scale(
         both = np.array([np.eye(len(columns))[0], t_values[columns]])
         return both @ inner @ both.T + np.diag([0, df])
 
+    def places(members: list[Name]) -> list[int]:
+        return sorted({position for term in members for position in terms[term]})
+
+    reads = {term: columns_behind(term, known) for term in terms}
     shares = {
-        name: partial_r2(
-            cross_products([at]), cross_products([at, *(c for m in members for c in terms[m])])
-        )
-        for name, members in benchmark_groups(list(terms), benchmark).items()
+        name: partial_r2(cross_products([at]), cross_products([at, *places(members)]))
+        for name, members in benchmark_groups(reads, benchmark).items()
     }
     frame = benchmark_frame(shares, prevalence)
-    widths = [len(columns) for columns in terms.values()]
+    widths = [len(places(members)) for members in terms_by_column(reads).values()]
     return Scale(
         prevalence=prevalence,
         benchmarks=frame,
@@ -123,6 +137,8 @@ def from_statsmodels(
             # Formulas name a level "site[T.north]" or "C(site)[T.north]".
             term = bare_name(re.sub(r"\[[^:]*\]", "", name)) if isinstance(name, str) else name
             terms.setdefault(term, []).append(position)
+    # Only a model that came from a formula has the frame.
+    known = set(getattr(model.data, "frame", terms)) - {names[at]}
     covariance = np.asarray(fitted.normalized_cov_params) * fitted.ssr / fitted.df_resid
     values, weights = model.exog[:, at], np.broadcast_to(model.weights, len(model.exog))
     prevalence = (
@@ -149,7 +165,14 @@ def from_statsmodels(
         ),
         naive_se=se,
         scale=_scale(
-            np.asarray(fitted.params), covariance, fitted.df_resid, at, terms, benchmark, prevalence
+            np.asarray(fitted.params),
+            covariance,
+            fitted.df_resid,
+            at,
+            terms,
+            known,
+            benchmark,
+            prevalence,
         ),
         page=Page(
             title=f"Sensitivity of the effect of {treatment} on {model.endog_names}",
@@ -181,7 +204,13 @@ def from_estimates(
                 if i != at and name not in _INTERCEPTS
             }
             scale = _scale(
-                frame["estimate"].to_numpy(), matrix, frame["df"].iloc[at], at, terms, benchmark
+                frame["estimate"].to_numpy(),
+                matrix,
+                frame["df"].iloc[at],
+                at,
+                terms,
+                terms,
+                benchmark,
             )
         frame = frame.iloc[[at]]
     if benchmark is not None and not len(scale.benchmarks):

@@ -1,7 +1,7 @@
 """Measured covariates as yardsticks for the confounders that were not measured."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -35,17 +35,32 @@ def bare_name(term: Name) -> Name:
     return re.sub(r"^C\(\s*`?([^`(),]+?)`?\s*\)$", r"\1", term) if isinstance(term, str) else term
 
 
-def benchmark_terms(benchmark: object, terms: Sequence[Name]) -> list[Name]:
+def benchmark_members(benchmark: object, known: Sequence[Name]) -> list[Name]:
     """The covariates that were asked for. A category may be named as the formula wrote it."""
-    asked = [name if name in terms else bare_name(name) for name in as_names(benchmark)]
-    return expand(asked, terms, "covariate")
+    asked = [name if name in known else bare_name(name) for name in as_names(benchmark)]
+    # A pattern must not match the name of a group as well as those of its members.
+    texts = set(map(str, known))
+    groups = [n for n in known if " + " in str(n) and texts.issuperset(str(n).split(" + "))]
+    return expand(asked, [n for n in known if n in asked or n not in groups], "covariate")
 
 
-def benchmark_groups(terms: Sequence[Name], benchmark: object) -> dict[Name, list[Name]]:
-    """Each covariate alone, and then the group that was asked for."""
-    groups = {term: [term] for term in terms}
-    if members := benchmark_terms(benchmark, terms):
-        groups[group_name(members)] = members
+def terms_by_column(reads: Mapping[Name, Iterable[Name]]) -> dict[Name, list[Name]]:
+    """A covariate is every term that reads its column: each alone can stand in for the rest."""
+    found: dict[Name, list[Name]] = {}
+    for term, columns in reads.items():
+        for column in columns:
+            found.setdefault(column, []).append(term)
+    return found
+
+
+def benchmark_groups(
+    reads: Mapping[Name, Iterable[Name]], benchmark: object
+) -> dict[Name, list[Name]]:
+    """The terms of each covariate, and then of any single terms and group that were asked for."""
+    groups, asked = terms_by_column(reads), as_names(benchmark)
+    groups |= {term: [term] for term in reads if term in asked and term not in groups}
+    if members := benchmark_members(benchmark, list(groups)):
+        groups[group_name(members)] = [term for member in members for term in groups[member]]
     return groups
 
 
@@ -77,37 +92,57 @@ def benchmark_frame(
     return pd.DataFrame(columns, index=labels(list(shares), "covariate"))
 
 
+def _places(study: Study, terms: Iterable[Name]) -> tuple[Ints, Ints]:
+    """Among the dense columns, and among the groupings."""
+    places = [(np.zeros(0, dtype=int),) * 2, *(study.covariates.terms[term] for term in terms)]
+    dense, absorbed = map(np.concatenate, zip(*places, strict=True))
+    return dense, absorbed
+
+
+def _gains(
+    study: Study, values: Floats, groups: dict[Name, list[Name]], columns: Collection[Name]
+) -> tuple[dict[Name, tuple[Floats, int]], list[Name]]:
+    """``Projection.gains`` of each group that adds anything, and the terms that are set aside.
+
+    A redundant covariate is set aside, or it would hide the strength of those that determine it.
+    """
+    is_kept = np.isin(np.arange(study.covariates.dense.shape[1]), study.projection.kept)
+    places = {name: _places(study, groups[name]) for name in columns}
+    redundant = [n for n, (dense, own) in places.items() if not (len(own) or is_kept[dense].any())]
+    while True:
+        aside = [term for name in redundant for term in groups[name]]
+        names = [name for name in groups if name not in redundant]
+        subsets = [_places(study, groups[name] + aside) for name in names]
+        gains = dict(zip(names, study.projection.gains(values, subsets), strict=True))
+        if not (idle := [name for name in names if name in columns and gains[name][1] <= 0]):
+            return {name: gain for name, gain in gains.items() if gain[1] > 0}, aside
+        redundant.append(idle[-1])
+
+
 def measure_benchmarks(
     study: Study, benchmark: object, outcome: Floats | None = None
-) -> tuple[pd.DataFrame, float]:
-    """The benchmark table, and the strongest single covariate beyond what chance gives it."""
-    terms = study.covariates.terms
-    groups = benchmark_groups(list(terms), benchmark)
-    subsets = [
-        (
-            np.concatenate([terms[m][0] for m in members]),
-            np.concatenate([terms[m][1] for m in members]),
-        )
-        for members in groups.values()
-    ]
+) -> tuple[pd.DataFrame, float, tuple[Name, ...]]:
+    """The benchmark table, the strongest single covariate beyond what chance gives it, and the
+    covariates that have no row because the others determine them."""
+    reads = study.covariates.reads
+    groups, columns = benchmark_groups(reads, benchmark), terms_by_column(reads)
     values = np.hstack([study.values["treatment"], *([] if outcome is None else [outcome])])
     residuals = study.projection.residuals(values)
     full = residuals.T @ residuals
-    gains = study.projection.gains(values, subsets)
+    gains, aside = _gains(study, values, groups, columns)
     prevalence = prevalence_of(study)
     frame = benchmark_frame(
-        {g: partial_r2(full, full + gain) for g, gain in zip(groups, gains, strict=True)},
-        prevalence,
+        {name: partial_r2(full, full + gain) for name, (gain, _) in gains.items()}, prevalence
     )
     if outcome is None:
         frame = frame.drop(columns="partial_r2_outcome")
-    if prevalence is not None and (observed := _observed_odds(study, [s[0] for s in subsets])):
-        frame["odds_observed"] = observed
-    widths = [
-        len(dense) + sum(study.covariates.groupings[g].max() for g in absorbed)
-        for dense, absorbed in terms.values()
-    ]
-    return frame, strongest_covariate(frame, widths, study.n_represented - study.projection.rank)
+    if prevalence is not None:
+        subsets = [_places(study, groups[name])[0] for name in gains]
+        if observed := _observed_odds(study, subsets, _places(study, aside)[0]):
+            frame["odds_observed"] = observed
+    widths = [width for name, (_, width) in gains.items() if name in columns]
+    strongest = strongest_covariate(frame, widths, study.n_represented - study.projection.rank)
+    return frame, strongest, tuple(name for name in groups if name not in gains)
 
 
 def strongest_covariate(frame: pd.DataFrame, widths: Sequence[int], df: float) -> float:
@@ -117,12 +152,14 @@ def strongest_covariate(frame: pd.DataFrame, widths: Sequence[int], df: float) -
     return float(beyond.max(initial=0.0))
 
 
-def _observed_odds(study: Study, subsets: list[Ints]) -> list[float]:
+def _observed_odds(study: Study, subsets: list[Ints], aside: Ints) -> list[float]:
     """How far leaving each covariate out of a logistic model moves the odds, for 95% of rows."""
-    kept = study.projection.kept
+    dense, kept = study.covariates.dense, study.projection.kept
     if study.covariates.groupings or not 0 < len(kept) <= _MOST_LOGISTIC_COLUMNS:
         return []
-    both = np.hstack([study.values["treatment"], study.covariates.dense[:, kept]])
+    used = [at for at in range(dense.shape[1]) if at in kept or np.ptp(dense[:, at])]
+    kept = np.setdiff1d(used, aside)
+    both = np.hstack([study.values["treatment"], dense[:, kept]])
     both = (both - both.mean(axis=0)) / both.std(axis=0)
     rows = stable_order(both, 0)[:_MOST_LOGISTIC_ROWS]
     treated, design = (both[rows, 0] > 0).astype(float), both[rows]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from deconfounder.data import covariates as covariate_terms
-from deconfounder.data.names import Name, as_names, assign_roles, expand, unknown_name
+from deconfounder.data.names import Name, as_names, assign_roles, given_by_name, unknown_name
 from deconfounder.data.tables import open_table
 from deconfounder.errors import InputError
 from deconfounder.present.parts import Page
@@ -40,10 +40,12 @@ def consult(
     covariates: Any,
     nulls: Any = (),
     built_in: Sequence[Name] = (),
+    per_row: Sequence[Any] = (),
 ) -> Plan:
     """Covariates and nulls that the user gave are checked. Others come from the graph.
 
     ``method`` names a function of ``graph.routes``. The analysis always adjusts for ``built_in``.
+    ``per_row`` holds its weights and clusters, whose columns no pattern matches.
     """
     if graph is None:
         return Plan(data=data, covariates=covariates, nulls=as_names(nulls))
@@ -66,11 +68,12 @@ def consult(
             )
         return [column_of[node] for node in nodes]
 
+    reserved = given_by_name(*per_row)
     terms = terms or columns(graph.marked("adjusted"))
     wanted = {**roles, "covariate": covariate_terms.request(terms, source.columns).names}
     nodes = {
         role: graph.require_measured(names)
-        for role, names in assign_roles(wanted, source.columns).items()
+        for role, names in assign_roles(wanted, source.columns, reserved).items()
     }
     if empty := [role for role in roles if not nodes[role]]:
         raise InputError(f"`{empty[0]}` must name at least one column.")
@@ -80,7 +83,9 @@ def consult(
     causes = nodes.pop("causes", []) + nodes.pop("treatment", [])
     outcomes = nodes.pop("outcomes", []) + nodes.pop("outcome", [])
     question = Question(graph, causes, outcomes)
-    stated = graph.require_measured(expand(as_names(nulls), source.columns))
+    stated = graph.require_measured(
+        assign_roles({"null": as_names(nulls)}, source.columns, reserved)["null"]
+    )
     try:
         ends = (stated, outcomes) if "causes" in roles else (causes, stated)
         question.refuse_chain(*ends, "A null has an effect")

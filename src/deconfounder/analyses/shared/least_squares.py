@@ -132,9 +132,10 @@ def regress_outcomes(study: Study, role: str) -> OutcomeRegressions:
     patterns = []
     for columns in equal_rows(present.T):
         rows = present[:, columns[0]]
-        projection, clusters = study.on_rows(rows)
+        design = study if rows.all() else study.design_of(rows)
+        projection, clusters = design.projection, design.clusters
         where = "" if rows.all() else f" where {names[columns[0]]!r} is present"
-        if clusters is not None and not clusters.any():
+        if design.n_clusters == 1:
             raise InputError(f"There is only one cluster{where}; errors need several.")
         treatment = independent_residuals(
             study, projection, study.values["treatment"][rows], study.names["treatment"], where
@@ -209,8 +210,7 @@ def choose_errors(study: Study, slopes: Slopes, errors: Errors, index: pd.Index)
     se, df, robust = slopes.chosen(errors)
     kind = "robust" if study.clusters is None else "clustered"
     if study.clusters is not None:
-        count = study.stream.n_clusters if study.stream else study.clusters.max() + 1
-        sentence = f"Standard errors allow for {counted(count, 'cluster')}."
+        sentence = f"Standard errors allow for {counted(study.n_clusters, 'cluster')}."
     elif errors == "robust":
         sentence = "Standard errors are robust to unequal variances (HC2)."
     elif robust.any():

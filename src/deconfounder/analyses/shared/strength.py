@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from deconfounder.analyses.shared.benchmarks import benchmark_terms, group_name
+from deconfounder.analyses.shared.benchmarks import benchmark_members, group_name
 from deconfounder.core.arrays import Floats
 from deconfounder.core.bias.strength import odds_to_r2, r2_to_odds, radius_to_r2, squared_radius
 from deconfounder.data.arguments import number
@@ -46,6 +46,7 @@ class Scale:
     prevalence: float | None
     benchmarks: pd.DataFrame
     strongest: float
+    redundant: tuple[Name, ...] = ()  # covariates with no strength of their own
 
     def resolve(
         self,
@@ -81,7 +82,13 @@ class Scale:
         )
 
     def _of_benchmark(self, benchmark: object, multiple: object) -> Strength:
-        name = group_name(benchmark_terms(benchmark, list(self.benchmarks.index)))
+        name = group_name(benchmark_members(benchmark, [*self.benchmarks.index, *self.redundant]))
+        if name in self.redundant:
+            raise InputError(
+                f"The benchmark {name!r} is constant or a combination of the other covariates, so "
+                "it has no strength of its own. Name another, or leave out the covariates that "
+                "determine it."
+            )
         if name not in self.benchmarks.index:
             raise InputError(
                 f"The group {name!r} was not measured. Give it as `benchmark` in the analysis."

@@ -6,17 +6,30 @@ from functools import cached_property, lru_cache
 from typing import Any, Self
 
 import numpy as np
+from scipy.linalg.lapack import dpstrf
 from scipy.special import stdtrit
 
 from deconfounder.core.arrays import Bools, Floats, Ints, matrix_power, signs, squared_norms
 from deconfounder.core.bias import geometry
 from deconfounder.core.bias.geometry import Draws, LeastConfounding, Region
 from deconfounder.core.blocks import map_blocks, spans
+from deconfounder.core.linear.projection import unit_columns
 
 
 @lru_cache(maxsize=256)
 def _t_quantiles(df: float, count: int) -> Floats:
     return stdtrit(df, (np.arange(count) + 0.5) / count)
+
+
+def compact_root(columns: Floats) -> Floats:
+    """A root of the columns' correlation about zero, which is never larger than they are."""
+    if len(columns) <= 2 * columns.shape[1]:
+        return unit_columns(columns, np.sqrt(squared_norms(columns.T)))
+    products = columns.T @ columns
+    lengths = np.sqrt(np.diag(products))
+    # Pivoting lets a column be a combination of the others.
+    triangle, order, rank, _ = dpstrf(unit_columns(unit_columns(products, lengths).T, lengths))
+    return np.triu(triangle[:rank])[:, np.argsort(order)]
 
 
 def root_of_correlation(correlation: Floats, t_values: Floats) -> Floats:
@@ -127,15 +140,29 @@ class Evidence:
 
         return self.summarise(least, ends, rows).reshape(len(frees), 2, -1)
 
-    def with_contrasts(self, weights: Floats, extra_se: Floats | None = None) -> Self:
+    def with_contrasts(
+        self,
+        weights: Floats,
+        extra_se: Floats | None = None,
+        *,
+        whole_root: Floats | None = None,
+        remainder: Floats | None = None,
+    ) -> Self:
         """Append weighted sums of the effects; ``weights`` is (contrasts, effects).
 
-        ``extra_se`` is a further, independent error of each.
+        ``extra_se`` is a further, independent error of each. ``whole_root`` is a root of the
+        errors' correlation, for when ``error_root`` holds only a part of it. The contrasts'
+        ``remainder`` is by default that of remainders that are known to be independent.
         """
-        root = self.error_root * self.se @ weights.T
-        se = np.sqrt(squared_norms(root.T) + weights**2 @ (self._own_error * self.se) ** 2)
+        scaled = (weights * self.se).T
+        root = self.error_root @ scaled
+        if whole_root is None:
+            se = np.sqrt(squared_norms(root.T) + self._own_error**2 @ scaled**2)
+        else:
+            se = np.sqrt(squared_norms((whole_root @ scaled).T))
         se = se if extra_se is None else np.hypot(se, extra_se)
-        remainder = np.sqrt((self.remainder * self.exposed) ** 2 @ weights.T**2)
+        if remainder is None:
+            remainder = np.sqrt((self.remainder * self.exposed) ** 2 @ weights.T**2)
         return replace(
             self,
             naive=np.append(self.naive, weights @ self.naive),

@@ -42,6 +42,11 @@ def unit_columns(rows: Floats, lengths: Floats) -> Floats:
     return rows / np.where(lengths > 0, lengths, np.inf)
 
 
+def unexplained(columns: Floats, by: Floats) -> Floats:
+    """The residuals of least squares with no intercept."""
+    return columns - by @ np.linalg.lstsq(by, columns, rcond=1e-8)[0]
+
+
 def subtract_product(rows: Floats, left: Floats, right: Floats) -> None:
     """``rows -= left @ right``, with no temporary array of that size."""
 
@@ -165,12 +170,18 @@ class Projection:
             total += (sums @ indicators.T).power(2).sum(axis=1)
         return total
 
-    def gains(self, values: Floats, subsets: Sequence[tuple[Ints, Ints]]) -> list[Floats]:
-        """What the residual cross-products of ``values`` gain when some covariates are left out.
+    def gains(
+        self, values: Floats, subsets: Sequence[tuple[Ints, Ints]]
+    ) -> list[tuple[Floats, int]]:
+        """What the residual cross-products of ``values`` gain when some covariates are left out,
+        and how many dimensions go with them.
 
         Each subset holds positions among the dense columns, and among the groupings.
         """
         scores = self.basis.T @ self._absorb(self.centred(values))
+        dropped = np.setdiff1d(np.arange(self.dense.shape[1]), self.kept)
+        spares = self.centred(self.dense[:, dropped])
+        spares = unit_columns(self.basis.T @ spares, np.sqrt(squared_norms(spares.T)))
         gains = []
         for columns, groupings in subsets:
             if len(groupings):
@@ -179,7 +190,13 @@ class Projection:
                 ]
                 reduced = Projection(np.delete(self.dense, columns, axis=1), others, self.weights)
                 part = reduced.residuals(values) - self.residuals(values)
+                lost = self.rank - reduced.rank
             else:
-                part = np.linalg.qr(self._inverse[np.isin(self.kept, columns)].T)[0].T @ scores
-            gains.append(part.T @ part)
+                freed = np.linalg.qr(self._inverse[np.isin(self.kept, columns)].T)[0]
+                # A column that was dropped can take the place of one that is left out.
+                if (taken := freed.T @ spares[:, ~np.isin(dropped, columns)]).size:
+                    axes, lengths, _ = np.linalg.svd(taken)
+                    freed = freed @ axes[:, np.count_nonzero(lengths > 10 * COLLINEAR) :]
+                part, lost = freed.T @ scores, freed.shape[1]
+            gains.append((part.T @ part, lost))
         return gains
