@@ -77,7 +77,7 @@ def test_approved_sets_and_only_those_give_the_true_effect():
             slopes = world.fitted(outcome, causes + covariates + selection)[: len(causes)]
             is_valid = graph.is_adjustment_set(causes, outcome, covariates)
             # With no effect to find, the outcome's consequences do no harm but are still barred.
-            if is_valid or truth.any():
+            if is_valid or not np.allclose(truth, 0, atol=1e-8):
                 assert is_valid == np.allclose(slopes, truth, atol=1e-8), (seed, covariates)
             valid += [set(covariates)] * is_valid
             approved, refused = approved + is_valid, refused + (not is_valid)
