@@ -47,6 +47,21 @@ def test_auto_finds_the_family_and_its_curvature_removes_the_bias(
     )
 
 
+def test_many_binary_causes_get_their_rank_though_a_linear_model_needs_more():
+    simulation = dc.simulate.many_causes(3000, model="binary", n_causes=50, rank=2)
+    assert dc.choose_rank(simulation.data.iloc[:, :50]).rank > 3
+    result = dc.many_causes(simulation.data, **simulation.roles)
+    assert result.rank == 2 and "follow a LogisticFactorAnalysis" in words(result)
+
+
+def test_a_long_table_is_compared_on_a_sample_that_keeps_its_rarest_value():
+    simulation = simulate("mixture", 12_000, n_causes=5)
+    data = simulation.data.assign(rare=np.arange(12_000) == 5)
+    result = dc.many_causes(data, **simulation.roles, covariates="rare")
+    assert result.rank == 2 and "follow a GaussianMixture" in words(result)
+    assert rmse(result, simulation.effects) < rmse(result, simulation.effects, "naive") / 3
+
+
 def test_skewed_noise_is_not_taken_for_a_non_linear_confounder():
     rng = np.random.default_rng(0)
     data = pd.DataFrame(rng.normal(size=(1500, 1)) + rng.lognormal(size=(1500, 6)))

@@ -15,3 +15,14 @@ def test_log_likelihoods_are_scipys_inside_and_outside_the_range():
         expected.append(stats.poisson.logpmf(counts, np.exp(predictor)))
         found = families.log_likelihood(values, np.full(values.shape, predictor), np.ones(3))
         assert_allclose(found.T, expected)
+
+
+def test_draws_have_each_familys_distribution():
+    families = Families(trials=np.array([1, 2, POISSON, 0]), shift=np.zeros(4), scale=np.ones(4))
+    predictor, variances = np.full((40_000, 4), 0.7), np.array([[1, 1, 1, 4.0]])
+    draws = families.sample(predictor, variances, np.random.default_rng(0))
+    laws = stats.binom(1, expit(0.7)), stats.binom(2, expit(0.7)), stats.poisson(np.exp(0.7))
+    for column, law in zip(draws.T, [*laws, stats.norm(0.7, 2)], strict=True):
+        assert_allclose(
+            (column[:, None] <= np.arange(4)).mean(axis=0), law.cdf(range(4)), atol=0.01
+        )

@@ -1,5 +1,6 @@
 """Choose among families of factor models, and the rank within one."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -21,6 +22,7 @@ from deconfounder.wording import counted
 
 CLEAR_GAIN = 3.0  # standard errors
 _MOST_RANK = 20
+_SAMPLED_ROWS = 5000  # families are compared on this many, if there are twice as many
 
 
 def search_rank(
@@ -53,6 +55,9 @@ def ranks_near(family: object, linear_rank: int) -> range:
     first = lowest_rank(family)
     if family is factors.QuadraticFactorModel:
         return range(1, 3)
+    if family is factors.LogisticFactorAnalysis:
+        # To a linear model, the products and powers of curved factors look like further factors.
+        return range(max(math.isqrt(linear_rank) - 1, first), first + linear_rank + 3)
     return range(first + max(linear_rank - 2, 0), first + linear_rank + 3)
 
 
@@ -96,7 +101,34 @@ class Comparison:
     chosen: Trial | None  # None for the linear normal model
 
 
+def _is_sound(trial: Trial) -> bool:
+    fits = trial.fit.converged and not trial.dependence.remains and trial.noise_fits
+    return fits and is_shared(trial)
+
+
+def _searched(family: type, data: HeldOut, ranks: range, seed: int) -> Trial | None:
+    # Beyond Ledermann's bound, only the shape of real columns can identify a model.
+    is_real = Families.of(data.values[:, : data.width]).is_normal.all()
+    limit = _MOST_RANK if is_real else largest_rank(data.width) + lowest_rank(family) - 1
+    allowed = [rank for rank in ranks if rank <= min(limit, _MOST_RANK)]
+    return search_rank(partial(family, seed=seed), data, allowed)
+
+
 def compare_families(data: HeldOut, linear_rank: int, seed: int) -> Comparison:
+    """With many rows the families meet on a sample, and the winner is checked again on all."""
+    if len(data.values) <= 2 * _SAMPLED_ROWS:
+        return _compare(data, linear_rank, seed)
+    found = _compare(data.sample(_SAMPLED_ROWS), linear_rank, seed)
+    if found.chosen is None:
+        return found
+    model, trial = found.chosen.model, Trial(found.chosen.model, data)
+    if trial.dependence.remains:
+        higher = range(model.rank + 1, ranks_near(type(model), linear_rank).stop)
+        trial = _searched(type(model), data, higher, seed) or trial
+    return Comparison(found.trials, trial if _is_sound(trial) else None)
+
+
+def _compare(data: HeldOut, linear_rank: int, seed: int) -> Comparison:
     """A family is taken only if it passes every check, and clearly beats the linear one.
 
     For real columns that is the normal model. For others it is the logistic one, because a
@@ -116,12 +148,7 @@ def compare_families(data: HeldOut, linear_rank: int, seed: int) -> Comparison:
 
     tried = [normal_trial(data, linear_rank)] if is_real else []
     for family in families:
-        # Beyond Ledermann's bound, only the shape of real columns can identify a model.
-        limit = (
-            _MOST_RANK if is_real else min(largest_rank(size) + lowest_rank(family) - 1, _MOST_RANK)
-        )
-        ranks = [rank for rank in ranks_near(family, linear_rank) if rank <= limit]
-        if trial := search_rank(partial(family, seed=seed), data, ranks):
+        if trial := _searched(family, data, ranks_near(family, linear_rank), seed):
             tried.append(trial)
     if not tried:
         return Comparison([], None)
@@ -137,9 +164,4 @@ def compare_families(data: HeldOut, linear_rank: int, seed: int) -> Comparison:
     ranked = sorted(better, key=lambda trial: -trial.log_scores.mean()) + (
         [] if is_real else [baseline]
     )
-    sound = (
-        t
-        for t in ranked
-        if t.fit.converged and not t.dependence.remains and t.noise_fits and is_shared(t)
-    )
-    return Comparison(tried, next(sound, None))
+    return Comparison(tried, next(filter(_is_sound, ranked), None))

@@ -7,7 +7,7 @@ from scipy.special import logsumexp
 
 from deconfounder.checks.dependence import Dependence, against_bootstrap
 from deconfounder.checks.held_out import stable_order
-from deconfounder.core.arrays import Floats
+from deconfounder.core.arrays import Floats, squared_norms
 from deconfounder.core.latent.covariance import Covariance
 from deconfounder.factors.protocol import FactorModel, Latent
 
@@ -38,6 +38,12 @@ class HeldOut:
         self.training = values.copy()
         self.training[rows] = np.where(held, np.nan, block)
         self.rows, self.is_held = rows[held.any(axis=1)], held[held.any(axis=1)]
+
+    def sample(self, count: int) -> "HeldOut":
+        """About so many rows. They include each column's extremes, so that it keeps its type."""
+        ordered = self.values[self.order]
+        extremes = np.nanargmin(ordered, axis=0), np.nanargmax(ordered, axis=0)
+        return HeldOut(ordered[np.union1d(np.arange(count), extremes)], self.seed, width=self.width)
 
 
 class Trial:
@@ -129,16 +135,17 @@ class Trial:
         spread = np.sqrt((self._residuals(rng) ** 2).mean(axis=0)) + 1e-300
 
         def shapes(residuals: Floats) -> Floats:
-            # Bounded, so that their averages are close to normal even for rare counts.
+            """The mean and mean square of four powers, bounded so that their averages are close
+            to normal even for rare counts."""
             squashed = np.tanh(residuals / spread / 2)
-            return np.array([squashed, squashed**2, squashed**3, squashed**4])
+            square = squashed**2
+            powers = np.array([squashed, square, square * squashed, square**2])
+            return np.array([powers.mean(axis=1), squared_norms(powers.mT) / len(square)])
 
-        replicates = np.concatenate([shapes(self._residuals(rng)) for _ in range(4)], axis=1)
-        observed = shapes(self._residuals(None))
-        gaps = observed.mean(axis=1) - replicates.mean(axis=1)
-        return bool(
-            np.all(np.abs(gaps) <= 4.5 * replicates.std(axis=1) * np.sqrt(1.25 / observed.shape[1]))
-        )
+        mean, second = np.mean([shapes(self._residuals(rng)) for _ in range(4)], axis=0)
+        observed = self._residuals(None)
+        error = np.sqrt(np.maximum(second - mean**2, 0) * 1.25 / len(observed))
+        return bool(np.all(np.abs(shapes(observed)[0] - mean) <= 4.5 * error + 1e-12))
 
 
 def gain(scores: Floats, rival: Floats) -> float:

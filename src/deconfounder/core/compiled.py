@@ -52,6 +52,20 @@ def dot(left: Floats, right: Floats) -> float:
     return total
 
 
+@inlined
+def exponential(power: float) -> float:
+    """By a polynomial, which compiles to vector code where ``exp`` would not.
+
+    It has six digits or more between -24 and 24, and is constant beyond.
+    """
+    small, value = min(max(power, -24.0), 24.0) / 64, 1.0
+    for order in (7.0, 6.0, 5.0, 4.0, 3.0, 2.0, 1.0):
+        value = 1 + value * small / order
+    for _ in range(6):
+        value *= value
+    return value
+
+
 @kernel
 def assign(target: Floats, source: Floats) -> None:
     """``target[:] = source``, without the seconds that numba needs to compile that."""

@@ -6,8 +6,11 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import digamma, gammaln, xlogy
 
-from deconfounder.core.arrays import Bools, Floats
+from deconfounder.core.arrays import Bools, Floats, zero_filled
+from deconfounder.core.blocks import sum_over_rows
+from deconfounder.core.compiled import kernel
 from deconfounder.core.latent.fixed_point import accelerate
+from deconfounder.core.linear.families import successes
 from deconfounder.data.matrices import read_matrix
 from deconfounder.errors import InputError
 from deconfounder.factors import genotypes
@@ -44,11 +47,29 @@ def _alleles(values: Floats, trials: int, columns: tuple[Any, ...] | None) -> tu
             f"{values[wrong[:, column], column][0]:g}, but admixture needs allele counts: 0, 1 or "
             "2."
         )
-    return np.nan_to_num(values), np.nan_to_num(trials - values)
+    values = np.ascontiguousarray(values)
+    return zero_filled(values), zero_filled(trials - values)
 
 
 def _for_alleles(frequencies: Floats, flipped: Bools) -> Floats:
     return np.where(flipped[:, None], 1 - frequencies, frequencies)
+
+
+@kernel
+def _per_chance(counts: Floats, chances: Floats) -> float:
+    """Overwrite the chances with the counts divided by them. Returns the log likelihood."""
+    total, likelihood = 0.0, np.ones(counts.shape[1])
+    for i in range(len(counts)):
+        count, chance = counts[i], chances[i]
+        for j in range(len(count)):
+            likelihood[j] *= (chance[j] if count[j] else 1.0) * (chance[j] if count[j] > 1 else 1.0)
+            chance[j] = count[j] / chance[j]
+        # Logarithms are slow, and twelve likelihoods cannot underflow.
+        if i % 12 == 11 or i == len(counts) - 1:
+            for j in range(len(likelihood)):
+                total += np.log(likelihood[j])
+                likelihood[j] = 1.0
+    return total
 
 
 def _step(
@@ -57,16 +78,22 @@ def _step(
     """One variational EM step, and the bound on the log likelihood before it."""
     log_shares = digamma(concentration) - digamma(concentration.sum(axis=1, keepdims=True))
     shares = np.exp(log_shares)
-    chance, rest = shares @ frequencies.T, shares @ (1 - frequencies).T
-    bound = np.vdot(ones, np.log(chance)) + np.vdot(others, np.log(rest))
+    pulls = np.empty_like(shares)
+
+    def of_span(rows: slice) -> tuple[float, Floats, Floats]:
+        by_one, by_other = shares[rows] @ frequencies.T, shares[rows] @ (1 - frequencies).T
+        value = _per_chance(ones[rows], by_one) + _per_chance(others[rows], by_other)
+        pulls[rows] = by_one @ frequencies + by_other @ (1 - frequencies)
+        return value, by_one.T @ shares[rows], by_other.T @ shares[rows]
+
+    bound, for_one, for_other = sum_over_rows(of_span, len(ones), 2 * ones.shape[1])
     bound += np.log(frequencies * (1 - frequencies)).sum() / 2
     bound += (gammaln(concentration) + (_CONCENTRATION - concentration) * log_shares).sum()
     bound -= gammaln(concentration.sum(axis=1)).sum()
-    by_one, by_other = ones / chance, others / rest
-    carried = frequencies * (by_one.T @ shares) + 0.5
+    carried = frequencies * for_one + 0.5
     return (
-        _CONCENTRATION + shares * (by_one @ frequencies + by_other @ (1 - frequencies)),
-        carried / (carried + (1 - frequencies) * (by_other.T @ shares) + 0.5),
+        _CONCENTRATION + shares * pulls,
+        carried / (carried + (1 - frequencies) * for_other + 0.5),
         float(bound),
     )
 
@@ -151,7 +178,7 @@ class AdmixtureFit(Fitted):
         return self.trials * latent @ self.frequencies.T
 
     def sample(self, latent: Floats, rng: np.random.Generator) -> Floats:
-        return rng.binomial(self.trials, latent @ self.frequencies.T).astype(float)
+        return successes(self.trials, latent @ self.frequencies.T, rng)
 
     def log_likelihood(self, data: Any, latent: Floats) -> Floats:
         counts, chance = self._values(data), latent @ self.frequencies.T

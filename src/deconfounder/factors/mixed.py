@@ -47,8 +47,8 @@ class MixedFit(Fitted):
 
     def reconstruct(self, latent: Floats) -> Floats:
         if self.form == "mixture":
-            return latent @ self.families.decode(self.families.moments(self.coefficients)[1])
-        return self.families.decode(self.families.moments(self._given(latent)[0])[1])
+            return latent @ self.families.decode(self.families.mean(self.coefficients))
+        return self.families.decode(self.families.mean(self._given(latent)[0]))
 
     def sample(self, latent: Floats, rng: np.random.Generator) -> Floats:
         return self.families.sample(*self._given(latent), rng)

@@ -124,7 +124,7 @@ def _adjusted(panel: Panel, donors: Ints, rank: int) -> tuple[Floats, list[str]]
         )
     projection = _two_way(seen, x[seen][:, :0])
     solver = np.linalg.pinv(projection.residuals(x[seen][:, kept]))
-    slopes = solver @ y[seen]
+    slopes = before = solver @ y[seen]
     for _ in range(500 if rank and len(kept) else 0):
         fitted = estimators.two_way_factors(y - x[..., kept] @ slopes, rank)[0]
         slopes, before = solver @ (y - fitted)[seen], slopes
@@ -133,6 +133,13 @@ def _adjusted(panel: Panel, donors: Ints, rank: int) -> tuple[Floats, list[str]]
     notes = (
         [f"Adjusted for {named(panel.covariate_names[at] for at in kept)}."] if len(kept) else []
     )
+    if np.std(x[seen][:, kept] @ (slopes - before)) > 1e-5 * np.std(
+        projection.residuals(y[seen][:, None])
+    ):
+        notes.append(
+            "The covariates' slopes had not settled when their fit stopped: the factors can nearly "
+            "stand in for them. Try a lower `rank`, or leave them out."
+        )
     if dropped := [name for at, name in enumerate(panel.covariate_names) if at not in kept]:
         notes.append(
             "Dropped, since among the donors they vary only by unit, by period or with other "
@@ -195,7 +202,7 @@ def fit_panel(panel: Panel, method: str, rank: object, inference: str, seed: int
         outcomes, notes = _adjusted(panel, donors, 0)
         estimator, description, chosen = _estimator(design_of(outcomes), method, given, seed)
         if method == "factor" and chosen:
-            outcomes = _adjusted(panel, donors, chosen)[0]
+            outcomes, notes = _adjusted(panel, donors, chosen)
         design = design_of(outcomes)
         synthetic = estimator(design)
         if not chosen and np.isnan(design.donors).any():

@@ -6,7 +6,15 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from deconfounder.core.arrays import Floats, Ints
-from deconfounder.core.compiled import assign, cholesky, dot, kernel, solve_lower, solve_upper
+from deconfounder.core.compiled import (
+    assign,
+    cholesky,
+    dot,
+    exponential,
+    kernel,
+    solve_lower,
+    solve_upper,
+)
 from deconfounder.core.genome.packed import PER_WORD, missing_calls, single_dot, unpack
 
 # Keeps a covariate that separates cases from controls from making the equations singular.
@@ -56,13 +64,7 @@ def each_without_missing(
 
 @kernel
 def logistic(predictor: float) -> float:
-    """By a polynomial, which compiles to vector code where the exponential would not."""
-    small, odds = min(max(-float(predictor), -24.0), 24.0) / 64, 1.0
-    for order in (7.0, 6.0, 5.0, 4.0, 3.0, 2.0, 1.0):
-        odds = 1 + odds * small / order
-    for _ in range(6):
-        odds *= odds
-    return 1 / (1 + odds)
+    return 1 / (1 + exponential(-float(predictor)))
 
 
 @kernel

@@ -50,7 +50,7 @@ def posterior(rows: Floats, support: Support, families: Families) -> tuple[Float
     """From rows of ``statistics``: each point's probability, and each row's log likelihood."""
     predictor = support.features @ support.coefficients
     precision = np.broadcast_to(np.exp(-support.log_variances), predictor.shape)
-    constant = families.moments(predictor)[0] * precision + support.log_variances / 2
+    constant = families.cumulant(predictor) * precision + support.log_variances / 2
     chances = (
         rows @ np.hstack([predictor * precision, -precision * families.is_normal / 2, -constant]).T
     )
@@ -133,7 +133,7 @@ def _climb(
         )
         sums, squares, counts = np.split(totals, 3, axis=1)
         predictor, precision = at.features @ at.coefficients, np.exp(-at.log_variances)
-        by_predictor = (sums - counts * families.moments(predictor)[1]) * precision
+        by_predictor = (sums - counts * families.mean(predictor)) * precision
         misfit = ((squares - 2 * predictor * sums + counts * predictor**2) * precision - counts) / 2
         spread = (at.log_variances - at.log_variances.mean(axis=0)) / _LOG_VARIANCE_SD
         value -= (np.sum(at.coefficients**2) / _COEFFICIENT_SD**2 + np.sum(spread**2)) / 2

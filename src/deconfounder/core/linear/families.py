@@ -1,15 +1,34 @@
 """Columns of mixed types as exponential families: normal, binomial with logits, or Poisson."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
-from scipy.special import expit, gammaln
+from scipy.special import gammaln
 
 from deconfounder.core.arrays import Bools, Floats, Ints
 from deconfounder.core.column_summaries import column_ranges, mean_and_variance
 
 NORMAL, POISSON = 0, -1
+
+
+# These are built on numpy's exponential, which unlike scipy's functions uses vector instructions.
+def _rate(predictor: Floats) -> Floats:
+    return np.exp(np.minimum(predictor, 40))
+
+
+def _chance(predictor: Floats) -> Floats:
+    return 1 / (1 + np.exp(np.minimum(-predictor, 700)))
+
+
+def _softplus(predictor: Floats) -> Floats:
+    return np.maximum(predictor, 0) + np.log1p(np.exp(-np.abs(predictor)))
+
+
+def successes(trials: Ints | int, chance: Floats, rng: np.random.Generator) -> Floats:
+    """Binomial draws of one trial or two, in a fraction of the general method's time."""
+    draw, is_pair = rng.random(chance.shape), np.equal(trials, 2)
+    return 1.0 * (draw < chance * (1 + is_pair * (1 - chance))) + (is_pair & (draw < chance**2))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -56,35 +75,25 @@ class Families:
     def decode(self, x: Floats) -> Floats:
         return self.shift + self.scale * x
 
-    def moments(
-        self, predictor: Floats, doubt: Floats | float = 0.0
-    ) -> tuple[Floats, Floats, Floats]:
-        """The cumulant function and its two derivatives, averaged over a normal predictor.
-
-        ``doubt`` is its variance. For a binomial, the average is that of a probit curve.
-        """
-        cumulant, mean, slope = (
-            (predictor**2 + doubt) / 2,
-            predictor.copy(),
-            np.ones(predictor.shape),
-        )
-        doubt = np.broadcast_to(doubt, predictor.shape)
-        if (chosen := self.trials > 0).any():
+    def _by_family(self, predictor: Floats, normal: Any, binomial: Any, poisson: Any) -> Floats:
+        """Each function of its own columns. That of a binomial is for one trial."""
+        out = np.empty(predictor.shape)
+        kinds = self.is_normal, self.trials > 0, self.trials == POISSON
+        for chosen, function in zip(kinds, (normal, binomial, poisson), strict=True):
             at = slice(None) if chosen.all() else chosen
-            flattening = np.sqrt(1 + np.pi / 8 * doubt[:, at])
-            logit, trials = predictor[:, at] / flattening, self.trials[at]
-            chance = expit(logit)
-            cumulant[:, at] = (
-                trials
-                * flattening
-                * (np.maximum(logit, 0) - np.log(np.maximum(chance, 1 - chance)))
-            )
-            mean[:, at], slope[:, at] = trials * chance, trials * chance * (1 - chance) / flattening
-        if (at := self.trials == POISSON).any():
-            cumulant[:, at] = mean[:, at] = slope[:, at] = np.exp(
-                np.minimum(predictor[:, at] + doubt[:, at] / 2, 40)
-            )
-        return cumulant, mean, slope
+            out[:, at] = function(predictor[:, at])
+        out *= np.maximum(self.trials, 1)
+        return out
+
+    def cumulant(self, predictor: Floats) -> Floats:
+        return self._by_family(predictor, lambda x: x**2 / 2, _softplus, _rate)
+
+    def mean(self, predictor: Floats) -> Floats:
+        return self._by_family(predictor, np.positive, _chance, _rate)
+
+    def slope(self, predictor: Floats) -> Floats:
+        """Of the mean."""
+        return self._by_family(predictor, np.ones_like, lambda x: _chance(x) * _chance(-x), _rate)
 
     def link(self, mean: Floats) -> Floats:
         """The predictor that gives about this mean, kept off the ends of the range."""
@@ -107,12 +116,13 @@ class Families:
             # Decoding and encoding a value can round it just past the end of its range.
             ways[(counts < -1e-6) | ((counts > trials + 1e-6) & (trials != POISSON))] = -np.inf
             base[:, at] = ways
-        return base + (x * predictor - self.moments(predictor)[0]) / variance
+        return base + (x * predictor - self.cumulant(predictor)) / variance
 
     def sample(self, predictor: Floats, variance: Floats, rng: np.random.Generator) -> Floats:
-        mean = self.moments(predictor)[1]
-        x = mean + np.sqrt(variance) * rng.standard_normal(mean.shape)
-        at = self.trials > 0
-        x[:, at] = rng.binomial(self.trials[at], mean[:, at] / self.trials[at])
-        x[:, self.trials == POISSON] = rng.poisson(mean[:, self.trials == POISSON])
+        x = self.mean(predictor)
+        at = self.is_normal
+        x[:, at] += np.sqrt(variance[:, at]) * rng.standard_normal((len(x), at.sum()))
+        if (at := self.trials > 0).any():
+            x[:, at] = successes(self.trials[at], x[:, at] / self.trials[at], rng)
+        x[:, self.trials == POISSON] = rng.poisson(x[:, self.trials == POISSON])
         return self.decode(x)
