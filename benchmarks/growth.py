@@ -1,8 +1,14 @@
-"""Every analysis, factor model and report at a small size, a large one, and ten times that."""
+"""Every analysis, factor model and report at a small size, a large one, and ten times that.
+
+Each row is measured in a process of its own, so that its peak memory is its own.
+"""
 
 import os
+import subprocess
+import sys
 import tempfile
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pyarrow.csv
@@ -49,6 +55,19 @@ TABLES = [
         (12, 40),
         lambda n: simulate.many_causes(3000, n_causes=n, rank=3),
     ),
+    *(
+        (
+            "many_causes",
+            f"rows of {width} {kind} causes",
+            (300, 2000),
+            partial(simulate.many_causes, n_causes=width, model=model),
+        )
+        for kind, model, width in [
+            ("binary", "binary", 40),
+            ("count", "counts", 25),
+            ("clustered", "mixture", 12),
+        ]
+    ),
     ("sensitivity", "rows, 60 covariates and villages", (700, 20_000), with_covariates),
     (
         "control_outcomes",
@@ -64,71 +83,89 @@ TABLES = [
 
 def row(job, sizes, measure):
     """``measure`` gives the function's seconds and peak, the command's seconds, and the floor."""
-    measure(sizes[0], warm=True)
-    found = [measure(size) for size in (*sizes, 10 * sizes[1])]
+    sizes = (*sizes, 10 * sizes[1])
+    # The first call pays for imports, and for loading or compiling kernels.
+    found = [measure(size) for size in (sizes[0], *sizes)][1:]
     cells = [
         f"{own:.{2 if own < 10 else 3}g}" + (f" ({whole:.1f})" if whole else "")
         for own, _, whole, _ in found
     ]
-    counts = ", ".join(f"{size:,}" for size in (*sizes, 10 * sizes[1]))
-    record(
-        "growth", job.format(counts), *cells, found[2][0] / found[1][0], found[2][1], found[2][3]
-    )
+    own, peak, _, floor = found[-1]
+    counts = ", ".join(f"{size:,}" for size in sizes)
+    record("growth", job.format(counts), *cells, own / found[1][0], peak, floor)
 
 
-def reading(path):
-    return best_of(partial(pyarrow.csv.read_csv, path), 1)[0]
+def timed(function, words=(), floor=None):
+    seconds, peak, _ = with_peak(function)
+    return seconds, peak, words and command(*words)[0], best_of(floor, 2)[0] if floor else ""
 
 
-def table_analysis(name, make, size, warm=False):
-    made = make(size)
-    seconds, peak, _ = with_peak(partial(getattr(dc, name), made.data, **made.roles))
-    if warm:
-        return None
-    pyarrow.csv.write_csv(pyarrow.table(made.data.round(6)), "data.csv")
-    flags = []
+def written(frame):
+    """A CSV file, and how to read it."""
+    pyarrow.csv.write_csv(pyarrow.table(frame.round(6)), "data.csv")
+    return partial(pyarrow.csv.read_csv, "data.csv")
+
+
+def reported(result):
+    result.save("result.dcf")
+    words = "show", "result.dcf", "--report", "report.html"
+    return timed(partial(result.report, "report.html"), words)
+
+
+def table_analysis(name, make, size):
+    made, words = make(size), [name.replace("_", "-"), "data.csv"]
     for role, names in made.roles.items():
         names = [names] if isinstance(names, str) else list(names)
-        flags += [
+        words += [
             f"--{role.replace('_', '-')}",
             *(names if len(names) < 9 else [names[0][:-1] + "*"]),
         ]
-    return (
-        seconds,
-        peak,
-        command(name.replace("_", "-"), "data.csv", *flags)[0],
-        reading("data.csv"),
-    )
+    return timed(partial(getattr(dc, name), made.data, **made.roles), words, written(made.data))
 
 
-def ratings(count, warm=False):
-    log = recommender.simulate(max(count // 150, 300), int(3.5 * count**0.5), count)
-    seconds, peak, _ = with_peak(partial(dc.recommender, log))
-    if warm:
-        return None
-    pyarrow.csv.write_csv(pyarrow.table(log), "log.csv")
-    return seconds, peak, command("recommender", "fit", "log.csv")[0], reading("log.csv")
-
-
-def genome(n_variants, warm=False, report=False):
-    simulate.gwas(600, n_variants, model="spatial", causal=50 / n_variants).write("study")
-    seconds, peak, result = with_peak(
-        partial(dc.gwas, "study", "study.pheno", method="pca" if report else "auto")
-    )
-    if report:
-        return *with_peak(partial(result.report, "report.html"))[:2], None, ""
-    whole = (
-        None
-        if warm
-        else command("gwas", "study", "--phenotype", "study.pheno", "--out", "scan.tsv")[0]
-    )
-    return seconds, peak, whole, reading("study.bim")
-
-
-def report(name, make, size, warm=False):
+def table_report(name, make, size):
     made = make(size)
-    result = getattr(dc, name)(made.data, **made.roles)
-    return *with_peak(partial(result.report, "report.html"))[:2], None, ""
+    return reported(getattr(dc, name)(made.data, **made.roles))
+
+
+def ratings(step, count):
+    log = recommender.simulate(max(count // 150, 300), int(3.5 * count**0.5), count)
+    floor = written(log)
+    if step == "fit":
+        return timed(partial(dc.recommender, log), ("recommender", "fit", "data.csv"), floor)
+    result = dc.recommender(log, rank=10, penalty=0.33)
+    if step == "report":
+        return reported(result)
+    result.save("result.dcf")
+    words = "recommender", "recommend", "result.dcf", "--out", "best.csv"
+    return timed(result.recommend, words)
+
+
+def genome(step, n_variants):
+    simulate.gwas(600, n_variants, model="spatial", causal=50 / n_variants).write("study")
+    if step == "report":
+        return reported(dc.gwas("study", "study.pheno", method="pca"))
+
+    def floor():
+        tabs = pyarrow.csv.ParseOptions(delimiter="\t")
+        return np.fromfile("study.bed", np.uint8), pyarrow.csv.read_csv("study.bim", None, tabs)
+
+    if step == "ancestry":
+        return timed(partial(dc.ancestry, "study"), ("ancestry", "study"), floor)
+    words = "gwas", "study", "--phenotype", "study.pheno", "--out", "scan.tsv"
+    return timed(partial(dc.gwas, "study", "study.pheno"), words, floor)
+
+
+def graph(n_nodes):
+    """Each node has two earlier ones as parents, and the first is hidden."""
+    rng = np.random.default_rng(0)
+    arrows = [f"v{up} -> v{at}" for at in range(2, n_nodes) for up in rng.choice(at, 2, False)]
+    text = "; ".join(
+        [*arrows, *(f"v{at} -> {end}" for at in range(0, n_nodes, 5) for end in "ty"), "t -> y"]
+    )
+    Path("graph.txt").write_text(text)
+    words = "identify", "graph.txt", "--treatment", "t", "--outcome", "y", "--hidden", "v0"
+    return timed(lambda: dc.Graph(text, hidden="v0").identify("t", "y"), words)
 
 
 def causes(model, width):
@@ -159,23 +196,56 @@ MODELS = [
 ]
 
 
-def factor_model(model, make, size, warm=False):
-    """The floor is one product of the data with its transpose and the factors."""
+def on_matrix(function, rank, make, size):
+    """The floor is one product of the data with the factors, and one back."""
     data = make(size)
-    seconds, peak, _ = with_peak(partial(model.fit, data))
-    thin = np.ones((data.shape[1], model.rank))
-    return seconds, peak, None, best_of(lambda: data.T @ (data @ thin), 1)[0]
+    thin = np.ones((data.shape[1], rank))
+    return timed(partial(function, data), floor=lambda: data.T @ (data @ thin))
 
+
+JOBS = [
+    *(
+        (f"`{name}`: {{}} {unit}", sizes, partial(table_analysis, name, make))
+        for name, unit, sizes, make in TABLES
+    ),
+    ("`gwas`: {} variants of 600 people", (5000, 100_000), partial(genome, "scan")),
+    ("`ancestry`: {} variants of 600 people", (5000, 50_000), partial(genome, "ancestry")),
+    ("`recommender`: {} ratings", (10_000, 100_000), partial(ratings, "fit")),
+    ("`recommend` for all users: {} ratings", (10_000, 100_000), partial(ratings, "recommend")),
+    ("`identify`: {} nodes", (8, 25), graph),
+    *(
+        (
+            f"`{type(model).__name__}`: {{}} {unit}",
+            sizes,
+            partial(on_matrix, model.fit, model.rank, make),
+        )
+        for model, unit, sizes, make in MODELS
+    ),
+    (
+        "`choose_rank`: {} rows of 70",
+        (500, 20_000),
+        partial(on_matrix, dc.choose_rank, 4, causes("linear", 70)),
+    ),
+    (
+        "`check`: {} rows of 70",
+        (500, 20_000),
+        partial(
+            on_matrix, partial(dc.check, factors.FactorAnalysis(rank=2)), 2, causes("linear", 70)
+        ),
+    ),
+    *(
+        (f"Report of `{name}`: {{}} {unit}", sizes, partial(table_report, name, make))
+        for name, unit, sizes, make in (TABLES[1], TABLES[4], *TABLES[-5:])
+    ),
+    ("Report of `gwas`: {} variants", (5000, 50_000), partial(genome, "report")),
+    ("Report of `recommender`: {} ratings", (10_000, 100_000), partial(ratings, "report")),
+]
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        for name, unit, sizes, make in TABLES:
-            row(f"`{name}`: {{}} {unit}", sizes, partial(table_analysis, name, make))
-        for model, unit, sizes, make in MODELS:
-            row(f"`{type(model).__name__}`: {{}} {unit}", sizes, partial(factor_model, model, make))
-        for name, unit, sizes, make in (TABLES[at] for at in (1, 4, 5, 6, 7, 8, 9)):
-            row(f"Report of `{name}`: {{}} {unit}", sizes, partial(report, name, make))
-        row("`gwas`: {} variants of 600 people", (5000, 100_000), genome)
-        row("Report of `gwas`: {} variants", (5000, 100_000), partial(genome, report=True))
-        row("`recommender`: {} ratings", (10_000, 100_000), ratings)
+    if sys.argv[1:]:
+        with tempfile.TemporaryDirectory() as folder:
+            os.chdir(folder)
+            row(*JOBS[int(sys.argv[1])])
+    else:
+        for at in range(len(JOBS)):
+            subprocess.run([sys.executable, __file__, str(at)], check=True)

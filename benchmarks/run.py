@@ -2,7 +2,8 @@
 
 python3 run.py --group bench python benchmarks/run.py [--only NAME ...]
 
-It needs uv, plink2 and gemma on the path. A partial run keeps the other parts' last measurements.
+It needs uv, plink2 and gemma on the path. A partial run keeps the other parts' last measurements,
+and the page is written once every part has some.
 """
 
 import argparse
@@ -57,7 +58,6 @@ def _write(rows):
         start, end = f"<!-- {table} -->\n", f"<!-- end of {table} -->"
         body = [header, ["---"] * len(header), *(row[1:] for row in rows if row[0] == table)]
         lines = "".join(f"| {' | '.join(map(_cell, row))} |\n" for row in body)
-        lines = lines if body[2:] else "Not measured yet: the command above fills in this table.\n"
         text = f"{text.partition(start)[0]}{start}\n{lines}\n{end}{text.partition(end)[2]}"
     page.write_text(text, encoding="utf-8")
 
@@ -69,5 +69,7 @@ if __name__ == "__main__":
     files = {part: HERE / ".measured" / f"{part}.json" for part in PARTS}
     for part in parser.parse_args().only:
         _measure(part, files[part])
-    found = [json.loads(file.read_text()) for file in files.values() if file.exists()]
-    _write([row for rows in found for row in rows])
+    if missing := [part for part, file in files.items() if not file.exists()]:
+        print(f"docs/speed.md is unchanged, as these are not measured here: {' '.join(missing)}")
+    else:
+        _write([row for file in files.values() for row in json.loads(file.read_text())])
