@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from deconfounder.core.arrays import Floats
-from deconfounder.core.latent.support_points import Support, fit_support, posterior, statistics
+from deconfounder.core.latent.support_points import Scorer, Support, fit_support
 from deconfounder.core.linear.families import Families
 from deconfounder.data.matrices import read_matrix, require_usable
 from deconfounder.factors.settings import Fitted
@@ -119,8 +119,8 @@ class PointFit(MixedFit):
         )
 
     def infer(self, data: Any) -> PointLatent:
-        rows = statistics(*self.families.encode(self._values(data)))
-        return PointLatent(posterior(rows, self._support, self.families)[0], self.points)
+        encoded = self.families.encode(self._values(data))
+        return PointLatent(Scorer(self._support, self.families).posterior(*encoded), self.points)
 
     def refit(self, data: Any) -> Self:
         encoded = self.families.encode(self._values(data))

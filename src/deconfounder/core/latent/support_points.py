@@ -4,14 +4,16 @@ A mixture is one by nature, and a model with few factors is one on a grid. Rows 
 points in a matrix product, and the likelihood is exact however many modes the posterior has.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import cached_property, reduce
 from operator import add
+from typing import Any
 
 import numpy as np
 
 from deconfounder.core.arrays import Floats, Ints, squared_norms
-from deconfounder.core.blocks import spans
+from deconfounder.core.blocks import map_blocks, spans
 from deconfounder.core.cluster import Resident
 from deconfounder.core.linear.families import Families
 
@@ -20,6 +22,10 @@ _COEFFICIENT_SD = 5.0
 _LOG_VARIANCE_SD = 0.3  # among the components of a mixture
 _TRIAL_ROWS = 5000  # enough to tell a good start from a bad one
 _MOST_BLOCKS = 64  # each answers with a number for every point and statistic
+_SPAN = 1 << 17
+
+Rows = tuple[Floats, ...]  # the entries, whether each is seen, and how often each row occurs
+Sums = tuple[Any, ...]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -42,67 +48,104 @@ def normal_grid(rank: int, spacing: float) -> tuple[Floats, Floats]:
     return points, log_weights - np.log(np.exp(log_weights).sum())
 
 
-def statistics(x: Floats, seen: Floats) -> Floats:
-    return np.hstack([x, x**2, seen])
+@dataclass(frozen=True, eq=False)
+class Scorer:
+    """A row meets the points through the few features, and not through each of its columns."""
+
+    support: Support
+    families: Families
+
+    @cached_property
+    def _terms(self) -> tuple[Floats, Floats, Floats]:
+        """What multiplies the entries, their squares, and their being seen."""
+        at, precision = self.support, np.exp(-self.support.log_variances)
+        cumulant = self.families.cumulant(at.features @ at.coefficients)
+        return (
+            (at.coefficients * precision).T,
+            -(precision * self.families.is_normal).T / 2,
+            -(cumulant * precision + at.log_variances / 2).T,
+        )
+
+    def _weights(self, x: Floats, seen: Floats) -> tuple[Floats, Floats, Floats]:
+        """The points' unscaled probabilities, each row's total of them, and its log likelihood."""
+        (linear, square, constant), at = self._terms, self.support
+        weights, spread = (x @ linear) @ at.features.T, x**2 @ square
+        weights += at.log_weights + (constant.sum(axis=0) if seen.all() else seen @ constant)
+        if spread.shape[1] > 1:
+            weights, spread = weights + spread, np.zeros((1, 1))
+        top = weights.max(axis=1)
+        weights -= top[:, None]
+        np.exp(np.maximum(weights, -60, out=weights), out=weights)
+        totals = weights.sum(axis=1)
+        return weights, totals, top + np.log(totals) + spread[:, 0]
+
+    def posterior(self, x: Floats, seen: Floats) -> Floats:
+        """Each point's probability in each row."""
+        chances = np.empty((len(x), len(self.support.features)))
+
+        def fill(rows: slice) -> None:
+            weights, totals, _ = self._weights(x[rows], seen[rows])
+            np.divide(weights, totals[:, None], out=chances[rows])
+
+        map_blocks(fill, spans(len(x), chances.shape[1] + x.shape[1], _SPAN))
+        return chances
+
+    def _sums(self, x: Floats, seen: Floats, repeats: Ints) -> Sums:
+        weights, totals, log_likelihood = self._weights(x, seen)
+        at, shares = self.support, (repeats / totals)[:, None]
+        members = shares.T @ weights
+        return (
+            repeats @ log_likelihood,
+            (weights @ at.features * shares).T @ x,
+            (weights * shares if len(at.log_variances) > 1 else repeats[:, None]).T @ x**2,
+            members.T if seen.all() else weights.T @ (seen * shares),
+            members[0],
+        )
+
+    def expected(self, block: Rows) -> Sums:
+        """A block's log likelihood; its entries summed for each feature, and their squares for
+        each row of variances; and each point's share of each column's entries, and of the rows."""
+        count, width = block[0].shape
+        parts = spans(count, len(self.support.features) + width, _SPAN)
+        return _added(self._sums(*(part[rows] for part in block)) for rows in parts)
 
 
-def posterior(rows: Floats, support: Support, families: Families) -> tuple[Floats, Floats]:
-    """From rows of ``statistics``: each point's probability, and each row's log likelihood."""
-    predictor = support.features @ support.coefficients
-    precision = np.broadcast_to(np.exp(-support.log_variances), predictor.shape)
-    constant = families.cumulant(predictor) * precision + support.log_variances / 2
-    chances = (
-        rows @ np.hstack([predictor * precision, -precision * families.is_normal / 2, -constant]).T
-    )
-    chances += support.log_weights
-    top = chances.max(axis=1)
-    chances -= top[:, None]
-    np.exp(np.maximum(chances, -60, out=chances), out=chances)
-    totals = chances.sum(axis=1)
-    chances /= totals[:, None]
-    return chances, top + np.log(totals)
+def _added(parts: Iterable[Sums]) -> Sums:
+    return reduce(lambda total, part: tuple(map(add, total, part)), parts)
 
 
-def _distinct_rows(x: Floats, seen: Floats) -> tuple[Floats, Ints]:
-    """Equal rows, which discrete columns and bootstraps are full of, are visited once."""
-    rows = statistics(x, seen)
-    keys = np.einsum("ij,j->i", rows, np.random.default_rng(0).random(rows.shape[1]))
+def _distinct_rows(x: Floats, seen: Floats) -> Rows:
+    """Equal rows, which discrete columns and bootstraps are full of, are visited once.
+
+    Those with gaps come last, since any gap slows its whole span.
+    """
+    mixes = np.random.default_rng(0).random((3, x.shape[1]))
+    parts = zip((x, x**2, seen), mixes, strict=True)
+    keys = np.sum([np.einsum("ij,j->i", part, mix) for part, mix in parts], axis=0)
     _, first, repeats = np.unique(keys, return_index=True, return_counts=True)
-    return rows[first], repeats
+    order = np.argsort(-seen[first].min(axis=1), kind="stable")
+    return x[first[order]], seen[first[order]], repeats[order]
 
 
-def _in_blocks(rows: Floats, repeats: Ints, n_points: int) -> Resident:
-    width = n_points + rows.shape[1]
-    budget = max(1 << 20, -(-len(rows) // _MOST_BLOCKS) * width)
-    return Resident([(rows[s], repeats[s]) for s in spans(len(rows), width, budget)])
-
-
-def _expected(
-    at: Support, families: Families, block: tuple[Floats, Ints]
-) -> tuple[float, Floats, Floats]:
-    """A block's log likelihood, and each point's share of its statistics and of its rows."""
-    (rows, repeats), value = block, 0.0
-    totals, members = np.zeros((len(at.features), rows.shape[1])), np.zeros(len(at.features))
-    for span in spans(len(rows), len(at.features), 1 << 16):
-        chances, log_likelihood = posterior(rows[span], at, families)
-        value += float(repeats[span] @ log_likelihood)
-        totals += chances.T @ (rows[span] * repeats[span, None])
-        members += repeats[span] @ chances
-    return value, totals, members
+def _in_blocks(rows: Rows, n_points: int) -> Resident:
+    count, width = len(rows[0]), n_points + 3 * rows[0].shape[1]
+    budget = max(1 << 19, -(-count // _MOST_BLOCKS) * width)
+    return Resident([tuple(part[s] for part in rows) for s in spans(count, width, budget)])
 
 
 def fit_support(
     x: Floats, seen: Floats, families: Families, starts: list[Support], is_mixture: bool
 ) -> Support:
     """Give each start a short run, and finish the most promising."""
-    (rows, repeats), n_points = _distinct_rows(x, seen), len(starts[0].features)
-    blocks = _in_blocks(rows, repeats, n_points)
+    rows, n_points = _distinct_rows(x, seen), len(starts[0].features)
+    blocks = _in_blocks(rows, n_points)
     if len(starts) > 1:
         trial = blocks, len(x)
         # A mixture's best start may be the one that found a small group, which a sample would miss.
-        if not is_mixture and (every := len(rows) // _TRIAL_ROWS) > 1:
-            shares = np.diff(repeats.cumsum() // every, prepend=0)
-            trial = _in_blocks(rows[shares > 0], shares[shares > 0], n_points), len(x) // every
+        if not is_mixture and (every := len(rows[0]) // _TRIAL_ROWS) > 1:
+            shares = np.diff(rows[2].cumsum() // every, prepend=0)
+            sample = tuple(part[shares > 0] for part in (*rows[:2], shares))
+            trial = _in_blocks(sample, n_points), len(x) // every
         starts = [_climb(*trial, families, is_mixture, start, steps=15) for start in starts]
     best = max(starts, key=lambda start: round(start.score, 7))
     return _climb(blocks, len(x), families, is_mixture, best, steps=1000)
@@ -127,20 +170,19 @@ def _climb(
 
     def loss(vector: Floats) -> tuple[float, Floats]:
         at = unpack(vector)
-        value, totals, members = reduce(
-            lambda total, part: tuple(map(add, total, part)),
-            blocks.each(partial(_expected, at, families)),
-        )
-        sums, squares, counts = np.split(totals, 3, axis=1)
+        value, sums, squares, counts, members = _added(blocks.each(Scorer(at, families).expected))
         predictor, precision = at.features @ at.coefficients, np.exp(-at.log_variances)
-        by_predictor = (sums - counts * families.mean(predictor)) * precision
-        misfit = ((squares - 2 * predictor * sums + counts * predictor**2) * precision - counts) / 2
+        expected = at.features.T @ (counts * families.mean(predictor))
+        fitted, crossed, counts = (
+            part if is_mixture else part.sum(axis=0)
+            for part in (counts * predictor**2, at.coefficients * sums, counts)
+        )
+        misfit = ((squares - 2 * crossed + fitted) * precision - counts) / 2
         spread = (at.log_variances - at.log_variances.mean(axis=0)) / _LOG_VARIANCE_SD
         value -= (np.sum(at.coefficients**2) / _COEFFICIENT_SD**2 + np.sum(spread**2)) / 2
         gradient = [
-            at.features.T @ by_predictor - at.coefficients / _COEFFICIENT_SD**2,
-            ((misfit if is_mixture else misfit.sum(axis=0)) - spread / _LOG_VARIANCE_SD)
-            * families.is_normal,
+            (sums - expected) * precision - at.coefficients / _COEFFICIENT_SD**2,
+            (misfit - spread / _LOG_VARIANCE_SD) * families.is_normal,
         ]
         if is_mixture:
             value += at.log_weights.sum()
