@@ -49,14 +49,20 @@ def start_up():
 
 
 def long_tables():
-    for count in (1000, 1_000_000):
-        table(count).to_csv(f"{count}.csv", index=False)
-    reading = best_of(lambda: pd.read_csv("1000000.csv"))[0]
-    for name, flags in TABLES.items():
+    """The median of three tables, since some by chance have a further rank to sample."""
+    files = {count: [f"{count}_{seed}.csv" for seed in range(3)] for count in (1000, 1_000_000)}
+    for count, names in files.items():
+        for seed, name in enumerate(names):
+            table(count, seed).to_csv(name, index=False)
+    reading = best_of(lambda: pd.read_csv(files[1_000_000][0]))[0]
+    for analysis, flags in TABLES.items():
         flags = [*flags.split(), "--covariates", "age", "site"]
-        short, long = (command(name, f"{n}.csv", *flags, repeats=2) for n in (1000, 1_000_000))
+        short, long = (
+            np.median([command(analysis, name, *flags, repeats=2) for name in names], axis=0)
+            for names in files.values()
+        )
         floor = "1,000 rows, and `read_csv` three times"
-        compare(f"`{name}`, a million rows", long, floor, short[0] + 3 * reading)
+        compare(f"`{analysis}`, a million rows", long, floor, short[0] + 3 * reading)
 
 
 def streamed():

@@ -222,10 +222,11 @@ def test_resident_blocks_outlive_a_worker(client, monkeypatch):
         dc.factors.PoissonFactorization(rank=2),
         dc.factors.DeepExponentialFamily(rank=2),
         dc.factors.LogisticFactorAnalysis(rank=3),
+        dc.factors.Admixture(rank=2),
     ],
 )
 def test_a_model_that_stays_here_says_so_and_reads_data_that_workers_hold(client, model):
-    values = dc.simulate.many_causes(200, n_causes=12, model="counts").data.to_numpy()[:, :-1]
+    values = dc.simulate.many_causes(200, n_causes=12, model="admixture").data.to_numpy()[:, :-1]
     held = client.persist(dask.array.from_array(values, (100, 12)) + 0)
     with pytest.warns(UserWarning, match=f"{type(model).__name__}.* on the calling machine"):
         fit = model.fit(held, client=client)

@@ -8,6 +8,7 @@ from scipy.special import digamma, gammaln, xlogy
 
 from deconfounder.core.arrays import Bools, Floats, zero_filled
 from deconfounder.core.blocks import sum_over_rows
+from deconfounder.core.cluster import using, warn_if_distributed
 from deconfounder.core.compiled import kernel
 from deconfounder.core.latent.fixed_point import accelerate
 from deconfounder.core.linear.families import successes
@@ -189,8 +190,11 @@ class AdmixtureFit(Fitted):
 class Admixture(Settings):
     """``rank`` populations, for allele counts 0/1/2 or 0/1. The latent shares sum to one."""
 
-    def fit(self, data: Any) -> AdmixtureFit:
-        values, columns = read_matrix(data)
+    def fit(self, data: Any, client: Any = None) -> AdmixtureFit:
+        """A Dask ``client`` only reads Dask data. ``ancestry`` shares out the fit of a fileset."""
+        with using(client):
+            warn_if_distributed("Admixture of a table")
+            values, columns = read_matrix(data)
         self.require_rank(values.shape, min(*values.shape, 100))
         trials = 2 if (values > 1).any() else 1
         if trials == 2 and (cohort := genotypes.pack(values)):

@@ -24,11 +24,15 @@ class GaussianLatent:
 
     @property
     def mean_covariance(self) -> Floats:
-        return self.covariance.mean(axis=0)
+        return self._distinct.mean(axis=0)
+
+    @property
+    def _distinct(self) -> Floats:
+        """Complete rows all view one matrix."""
+        return self.covariance[: None if self.covariance.strides[0] else 1]
 
     def draw(self, rng: np.random.Generator) -> Floats:
-        # Complete rows all view one matrix, which is then factored once.
-        roots = np.linalg.cholesky(self.covariance[: None if self.covariance.strides[0] else 1])
+        roots = np.linalg.cholesky(self._distinct)
         return self.mean + (roots @ rng.standard_normal((*self.mean.shape, 1)))[..., 0]
 
 

@@ -118,8 +118,12 @@ def free_radius(spent: Floats, squared_radius: float, on_top: bool) -> Floats:
 
 def quantile(draws: Floats, share: Floats | float) -> Floats:
     """Over the first axis. Hazen's positions make this exact for stratified draws."""
-    ordered = np.sort(np.ascontiguousarray(np.moveaxis(draws, 0, -1)), axis=-1)
-    position = np.clip(np.asarray(share) * len(draws) - 0.5, 0, len(draws) - 1)
-    below, above = (ordered[..., f(position).astype(int)] for f in (np.floor, np.ceil))
-    values = below + (above - below) * (position % 1)
-    return np.moveaxis(values, -1, 0) if position.ndim else values
+    if np.ndim(share):
+        return np.array([quantile(draws, each) for each in np.asarray(share)])
+    position = float(np.clip(share * len(draws) - 0.5, 0, len(draws) - 1))
+    values, at = np.moveaxis(draws, 0, -1).copy(), int(position)
+    # Only a partition at one place uses vector instructions.
+    values.partition(at)
+    below = values[..., at]
+    above = np.fmin.reduce(values[..., at + 1 :], axis=-1) if position > at else below
+    return below + (above - below) * (position - at)
