@@ -34,10 +34,10 @@ def _cell(value):
 
 
 def _measure(part, path):
-    # These settings work round faults of old OpenBLAS builds, and slow a current one.
-    kept = {
-        k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
-    }
+    # The first two work round faults of old OpenBLAS builds, and slow a current one. The third
+    # would have a checkout's Python compiled at every start, which an installed package's is not.
+    dropped = "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE"
+    kept = {name: value for name, value in os.environ.items() if name not in dropped}
     rows = []
     with subprocess.Popen(
         [sys.executable, HERE / f"{part}.py"], stdout=subprocess.PIPE, text=True, env=kept

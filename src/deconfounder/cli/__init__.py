@@ -48,7 +48,7 @@ def build_app() -> App:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     # Imports and drawing make millions of objects that live on, which the collector would rescan.
-    gc.set_threshold(200_000)
+    gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)
     try:
         build_app()(arguments, exit_on_error=False)

@@ -34,8 +34,16 @@ def heatmap(figure: Figure, chart: Chart) -> None:
         for (row, column), value in np.ndenumerate(values):
             if not np.isnan(value):
                 colour = "white" if abs(value) > 0.6 * top else "black"
+                # Inside its cell, a number need not be measured for the layout.
                 axes.text(
-                    column, row, f"{value:.2f}", ha="center", va="center", color=colour, size=8
+                    column,
+                    row,
+                    f"{value:.2f}",
+                    ha="center",
+                    va="center",
+                    color=colour,
+                    size=8,
+                    in_layout=False,
                 )
 
 
