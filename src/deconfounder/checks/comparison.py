@@ -14,7 +14,7 @@ from deconfounder.core.arrays import Floats, squared_norms
 from deconfounder.core.blocks import sum_over_rows
 from deconfounder.core.latent.factor_fit import largest_rank
 from deconfounder.core.linear.components import leading_axes
-from deconfounder.core.linear.families import NORMAL, POISSON, Families
+from deconfounder.core.linear.families import NORMAL, POISSON
 from deconfounder.errors import InputError
 from deconfounder.factors.gaussian import PooledFactorAnalysis
 from deconfounder.present.progress import announce
@@ -108,7 +108,7 @@ def _is_sound(trial: Trial) -> bool:
 
 def _searched(family: type, data: HeldOut, ranks: range, seed: int) -> Trial | None:
     # Beyond Ledermann's bound, only the shape of real columns can identify a model.
-    is_real = Families.of(data.values[:, : data.width]).is_normal.all()
+    is_real = data.families.is_normal.all()
     limit = _MOST_RANK if is_real else largest_rank(data.width) + lowest_rank(family) - 1
     allowed = [rank for rank in ranks if rank <= min(limit, _MOST_RANK)]
     return search_rank(partial(family, seed=seed), data, allowed)
@@ -134,7 +134,7 @@ def _compare(data: HeldOut, linear_rank: int, seed: int) -> Comparison:
     For real columns that is the normal model. For others it is the logistic one, because a
     density cannot be compared with a probability.
     """
-    size, trials = data.width, Families.of(data.values[:, : data.width]).trials
+    size, trials = data.width, data.families.trials
     is_real, only_causes = np.all(trials == NORMAL), size == data.values.shape[1]
     families: list[type] = [
         factors.QuadraticFactorModel if is_real else factors.LogisticFactorAnalysis

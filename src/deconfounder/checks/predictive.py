@@ -9,6 +9,7 @@ from deconfounder.checks.dependence import Dependence, against_bootstrap
 from deconfounder.checks.held_out import stable_order
 from deconfounder.core.arrays import Floats, squared_norms
 from deconfounder.core.latent.covariance import Covariance
+from deconfounder.core.linear.families import Families
 from deconfounder.factors.protocol import FactorModel, Latent
 
 HELD_SHARE = 0.2
@@ -38,6 +39,11 @@ class HeldOut:
         self.training = values.copy()
         self.training[rows] = np.where(held, np.nan, block)
         self.rows, self.is_held = rows[held.any(axis=1)], held[held.any(axis=1)]
+
+    @cached_property
+    def families(self) -> Families:
+        """Of the first ``width`` columns."""
+        return Families.of(self.values[:, : self.width])
 
     def sample(self, count: int) -> "HeldOut":
         """About so many rows. They include each column's extremes, so that it keeps its type."""

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numba
+import numpy as np
 from numba.core import event
 
 from deconfounder.core.arrays import Floats
@@ -64,6 +65,16 @@ def exponential(power: float) -> float:
     for _ in range(6):
         value *= value
     return value
+
+
+@inlined
+def take_logs(products: Floats) -> float:
+    """The sum of the logarithms of running products, which then start again from one."""
+    total = 0.0
+    for i in range(len(products)):
+        total += np.log(products[i])
+        products[i] = 1.0
+    return total
 
 
 @kernel

@@ -9,7 +9,7 @@ from scipy.special import digamma, gammaln, xlogy
 from deconfounder.core.arrays import Bools, Floats, zero_filled
 from deconfounder.core.blocks import sum_over_rows
 from deconfounder.core.cluster import using, warn_if_distributed
-from deconfounder.core.compiled import kernel
+from deconfounder.core.compiled import kernel, take_logs
 from deconfounder.core.latent.fixed_point import accelerate
 from deconfounder.core.linear.families import successes
 from deconfounder.data.matrices import read_matrix
@@ -67,9 +67,7 @@ def _per_chance(counts: Floats, chances: Floats) -> float:
             chance[j] = count[j] / chance[j]
         # Logarithms are slow, and twelve likelihoods cannot underflow.
         if i % 12 == 11 or i == len(counts) - 1:
-            for j in range(len(likelihood)):
-                total += np.log(likelihood[j])
-                likelihood[j] = 1.0
+            total += take_logs(likelihood)
     return total
 
 

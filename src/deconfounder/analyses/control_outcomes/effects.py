@@ -7,6 +7,7 @@ import numpy as np
 from deconfounder.analyses.control_outcomes.measures import Measures
 from deconfounder.core.arrays import Floats, Ints, cluster_sums, squared_norms
 from deconfounder.core.linear.glm import fit_glm
+from deconfounder.core.linear.projection import unexplained
 from deconfounder.core.linear.regression import critical_t
 from deconfounder.core.linear.two_stage import WEAK
 from deconfounder.outcomes.split_controls import Bridge, Instruments, Rows, fit_bridge
@@ -103,9 +104,8 @@ def imbalance(
         )
         terms = controls[:, part]
         after[part] = contrast @ terms
-        # lstsq takes ten times as long over so many columns.
-        terms -= design @ (np.linalg.pinv(design) @ terms)
-        terms *= contrast[:, None]
+        # The covariates keep their own units, so a small singular value may be real.
+        terms = unexplained(terms, design, rcond=1e-15) * contrast[:, None]
         error[part] = np.linalg.norm(cluster_sums(terms, clusters), axis=0)
     return after, error
 

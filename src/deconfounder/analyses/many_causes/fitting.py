@@ -25,7 +25,6 @@ from deconfounder.analyses.shared.bounds import positions
 from deconfounder.analyses.shared.least_squares import (
     StandardErrors,
     choose_errors,
-    correlation_of,
     labels,
     residual_sample,
 )
@@ -36,7 +35,7 @@ from deconfounder.core.blocks import blas_for
 from deconfounder.core.column_summaries import mean_and_variance
 from deconfounder.core.latent.factor_rows import Sample
 from deconfounder.core.linear.families import Families
-from deconfounder.core.linear.projection import COLLINEAR
+from deconfounder.core.linear.projection import COLLINEAR, correlation_of
 from deconfounder.core.linear.regression import Errors
 from deconfounder.data.arguments import one_of
 from deconfounder.data.names import Name

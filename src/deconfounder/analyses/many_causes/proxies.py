@@ -14,12 +14,12 @@ from deconfounder.analyses.shared.bounds import positions
 from deconfounder.analyses.shared.halves import best_halves
 from deconfounder.analyses.shared.least_squares import (
     choose_errors,
-    correlation_of,
     independent_residuals,
     labels,
 )
 from deconfounder.core.arrays import Floats, Ints
 from deconfounder.core.bias.evidence import root_of_correlation
+from deconfounder.core.linear.projection import correlation_of
 from deconfounder.core.linear.regression import Errors
 from deconfounder.core.linear.two_stage import REFUTED, Proxies, ProxyFit
 from deconfounder.data import covariates as terms

@@ -19,7 +19,6 @@ from deconfounder.analyses.shared.least_squares import (
     OutcomeRegressions,
     StandardErrors,
     choose_errors,
-    correlation_of,
     labels,
     regress_outcomes,
     residual_sample,
@@ -30,7 +29,7 @@ from deconfounder.core.arrays import Floats, squared_norms, zero_filled
 from deconfounder.core.bias.evidence import Evidence, compact_root
 from deconfounder.core.blocks import blas_for
 from deconfounder.core.column_summaries import mean_and_variance
-from deconfounder.core.linear.projection import unit_columns
+from deconfounder.core.linear.projection import correlation_of, unit_columns
 from deconfounder.core.linear.regression import Errors
 from deconfounder.core.posterior.factor_posterior import ROUGH, FactorDraws
 from deconfounder.data.arguments import rank_or_auto
@@ -151,9 +150,13 @@ class _EvidenceBuilder:
         scores = regressions.scores(study.clusters) if errors.robust.any() or has_gaps else None
         self.residual_root = None if has_gaps else compact_root(regressions.residuals)
         if structure.is_sampled and structure.sample.total > 2 * structure.size:
-            self.root = errors.root(
-                self.naive, correlation_of(zero_filled(regressions.residuals)), scores
+            # The root has the residuals' correlation, and spares another pass over them.
+            columns = (
+                zero_filled(regressions.residuals)
+                if self.residual_root is None
+                else self.residual_root
             )
+            self.root = errors.root(self.naive, correlation_of(columns), scores)
             self.score_root: Floats | None = self.root
         else:
             self.root = self._root_through_factors(

@@ -22,6 +22,7 @@ from deconfounder.core.linear.components import effective_count
 from deconfounder.core.linear.projection import (
     COLLINEAR,
     Projection,
+    correlation_of,
     independent_columns,
     unit_columns,
 )
@@ -173,12 +174,6 @@ def residual_sample(study: Study, rows: Floats, df: float) -> Sample:
     is_plain = study.weights is None and study.clusters is None
     count = df if is_plain else robust_count
     return Sample(rows, df, study.copies * count, study.copies * robust_count)
-
-
-def correlation_of(columns: Floats) -> Floats:
-    products = columns.T @ columns
-    lengths = np.sqrt(np.diag(products))
-    return unit_columns(unit_columns(products, lengths).T, lengths)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

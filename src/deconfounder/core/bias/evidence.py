@@ -13,7 +13,7 @@ from deconfounder.core.arrays import Bools, Floats, Ints, matrix_power, signs, s
 from deconfounder.core.bias import geometry
 from deconfounder.core.bias.geometry import Draws, LeastConfounding, Region
 from deconfounder.core.blocks import map_blocks, spans
-from deconfounder.core.linear.projection import unit_columns
+from deconfounder.core.linear.projection import correlation_of, unit_columns
 
 
 @lru_cache(maxsize=256)
@@ -25,10 +25,8 @@ def compact_root(columns: Floats) -> Floats:
     """A root of the columns' correlation about zero, which is never larger than they are."""
     if len(columns) <= 2 * columns.shape[1]:
         return unit_columns(columns, np.sqrt(squared_norms(columns.T)))
-    products = columns.T @ columns
-    lengths = np.sqrt(np.diag(products))
     # Pivoting lets a column be a combination of the others.
-    triangle, order, rank, _ = dpstrf(unit_columns(unit_columns(products, lengths).T, lengths))
+    triangle, order, rank, _ = dpstrf(correlation_of(columns))
     return np.triu(triangle[:rank])[:, np.argsort(order)]
 
 

@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 
 from deconfounder.core.arrays import Bools, Floats, Ints
-from deconfounder.core.compiled import kernel
+from deconfounder.core.compiled import kernel, take_logs
 from deconfounder.core.genome import packed
 from deconfounder.core.genome.variant_regression import logistic
 
@@ -45,9 +45,7 @@ def _derivatives(calls: Floats, predictors: Floats, weights: Floats, is_logit: b
             )
         # Logarithms are slow, and 24 likelihoods cannot underflow.
         if j % 24 == 23 or j == len(calls) - 1:
-            for i in range(len(likelihood)):
-                total += np.log(likelihood[i])
-                likelihood[i] = 1.0
+            total += take_logs(likelihood)
     return total
 
 

@@ -42,9 +42,15 @@ def unit_columns(rows: Floats, lengths: Floats) -> Floats:
     return rows / np.where(lengths > 0, lengths, np.inf)
 
 
-def unexplained(columns: Floats, by: Floats) -> Floats:
-    """The residuals of least squares with no intercept."""
-    return columns - by @ np.linalg.lstsq(by, columns, rcond=1e-8)[0]
+def correlation_of(columns: Floats) -> Floats:
+    products = columns.T @ columns
+    lengths = np.sqrt(np.diag(products))
+    return unit_columns(unit_columns(products, lengths).T, lengths)
+
+
+def unexplained(columns: Floats, by: Floats, rcond: float = 1e-8) -> Floats:
+    """The residuals of least squares with no intercept. lstsq is far slower for many columns."""
+    return columns - by @ (np.linalg.pinv(by, rcond) @ columns)
 
 
 def subtract_product(rows: Floats, left: Floats, right: Floats) -> None:
