@@ -107,12 +107,16 @@ def require_finite(values: Floats, names: Sequence[Name], allow_empty: bool = Fa
         )
 
 
-def require_variation(values: Floats, names: Sequence[Name]) -> None:
+def varies(values: Floats) -> Bools:
+    """Whether each column has two values that differ by more than rounding."""
     low, high = column_ranges(values)
-    varies = high - low > np.maximum(1e-14 * np.abs(high), 1 / LARGEST_VALUE)
-    if not varies.all():
+    return high - low > np.maximum(1e-14 * np.abs(high), 1 / LARGEST_VALUE)
+
+
+def require_variation(values: Floats, names: Sequence[Name]) -> None:
+    if not (varying := varies(values)).all():
         raise InputError(
-            f"Column {names[int(np.argmin(varies))]!r} does not vary in the {len(values):,} rows "
+            f"Column {names[int(np.argmin(varying))]!r} does not vary in the {len(values):,} rows "
             "that can be used, so it says nothing about an effect. Leave it out."
         )
 

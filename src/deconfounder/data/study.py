@@ -1,7 +1,7 @@
 """The rows of a table analysis: its variables, covariates, weights and clusters."""
 
 from collections.abc import Collection, Hashable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
 from typing import Any
@@ -33,6 +33,8 @@ class Study:
     notes: list[str]
     # For a table too large to hold. The rows are then a sample with its cross-products.
     stream: Stream | None = None
+    # For a role that may have constant or empty columns: all that were asked for, in their order.
+    asked: dict[str, list[Name]] = field(default_factory=dict)
 
     @property
     def n_represented(self) -> int:
@@ -161,7 +163,8 @@ def read_study(
             cluster=cluster,
         )
         treated = treated if "treatment" in names else NotImplemented
-        return _of_stream(Stream(source, recipe, treated, stream_seed), names)
+        stream = Stream(source, recipe, treated, stream_seed)
+        return _varying(_of_stream(stream, names), may_be_constant)
     is_label = isinstance(cluster, Hashable) and cluster is not None and cluster not in used
     frame = source.read(used + extras, [cluster] if is_label else [])
 
@@ -171,7 +174,8 @@ def read_study(
             treatment, contrast = columns.treatment_values(frame[chosen[0]], treated)
             values[role] = treatment[:, None]
         else:
-            values[role] = columns.numbers(frame, chosen)
+            may_be_empty = role in may_be_missing and role in may_be_constant and len(chosen) > 1
+            values[role] = columns.numbers(frame, chosen, allow_empty=may_be_empty)
     encoder = covariate_terms.Encoder(frame, request)
     gaps = {
         name: column
@@ -189,15 +193,7 @@ def read_study(
     rows, notes = _complete_rows(gaps, len(frame))
     if len(rows) < len(frame):
         values = {role: block[rows] for role, block in values.items()}
-    for role in may_be_constant:
-        if 0 < (varies := np.ptp(values[role], axis=0) > 0).sum() < len(varies):
-            notes.append(
-                f"Dropped as constant: {named(np.array(names[role], dtype=object)[~varies])}."
-            )
-            names[role], values[role] = list(compress(names[role], varies)), values[role][:, varies]
-    for role, block in values.items():
-        columns.require_variation(block, names[role])
-    return Study(
+    study = Study(
         names=names,
         values=values,
         covariates=encoder.encode(rows),
@@ -207,6 +203,21 @@ def read_study(
         contrast=contrast,
         notes=notes,
     )
+    return _varying(study, may_be_constant)
+
+
+def _varying(study: Study, may_be_constant: Collection[str]) -> Study:
+    """Without the constant or empty columns of those roles. Any others are refused."""
+    names, values, notes = dict(study.names), dict(study.values), list(study.notes)
+    for role in may_be_constant:
+        if 0 < (varies := columns.varies(values[role])).sum() < len(varies):
+            idle = named(compress(names[role], ~varies))
+            notes.append(f"Set aside as constant or empty ({(~varies).sum():,}): {idle}.")
+            names[role], values[role] = list(compress(names[role], varies)), values[role][:, varies]
+    for role, block in values.items():
+        columns.require_variation(block, names[role])
+    asked = {role: study.names[role] for role in may_be_constant}
+    return replace(study, names=names, values=values, notes=notes, asked=asked)
 
 
 def _of_stream(stream: Stream, names: dict[str, list[Name]]) -> Study:
@@ -215,8 +226,6 @@ def _of_stream(stream: Stream, names: dict[str, list[Name]]) -> Study:
     values = {
         role: stream.rows[:, [variables.index(n) for n in own]] for role, own in names.items()
     }
-    for role, block in values.items():
-        columns.require_variation(block, names[role])
     if stream.clusters is not None and not np.ptp(stream.clusters):
         raise InputError(
             f"The cluster {stream.recipe.cluster!r} has one value; errors need several."
