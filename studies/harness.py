@@ -29,6 +29,27 @@ def against_truth(result, truth):
     return scores
 
 
+def discoveries(result, truth):
+    """At a false discovery rate of 5%."""
+    found = result.effects.loc[truth.index, "q"] <= 0.05
+    if not truth.any():
+        return {"any discovery %": found.any(), "discoveries": found.sum()}
+    return {
+        "false share %": (found & (truth == 0)).sum() / max(found.sum(), 1),
+        "power %": found[truth != 0].mean(),
+    }
+
+
+def expression(name):
+    """Samples by genes on a log scale, and each sample's batch where that is known."""
+    file = np.load(DATA / f"expression/{name}.npz")
+    values = file["y"].astype(float)
+    if "batch" in file:
+        return values, np.unique(file["batch"], return_inverse=True)[1]
+    counts = values[:, np.median(values, axis=0) >= 10]
+    return np.log2((counts + 0.5) / counts.sum(axis=1, keepdims=True) * 1e6), None
+
+
 def command_line(description=None):
     """The options of every study, to which one may add its own."""
     parser = argparse.ArgumentParser(description=description)

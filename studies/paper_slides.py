@@ -77,7 +77,7 @@ if __name__ == "__main__":
     parser = command_line(__doc__)
     parser.add_argument("--download", action="store_true", help="fetch NHANES from its authors")
     options, path = parser.parse_args(), DATA / "nhanes/nhanes.csv"
-    for name, runs in replicated(replicate, {"dose": SETTINGS["dose"]}, 40, options):
+    for name, runs in replicated(replicate, {"dose": SETTINGS["slides, dose"]}, 40, options):
         show(f"The simulation, with a {name}: {len(runs)} runs", compared(runs))
     if options.download or path.exists():
         data = dc.datasets.nhanes() if options.download else pd.read_csv(path)

@@ -92,7 +92,7 @@ def choose_rank(data: Any, *, seed: int = 0) -> "Result":
     rows, df = (values - np.nanmean(values, axis=0)) / np.nanstd(values, axis=0), len(values) - 1
     sample = Sample(rows, df, df, effective_count(np.nan_to_num(rows), df, None))
     with blas_for(rows.shape[1]):
-        choice = LinearStructure(sample, None, whole_number("seed", seed)).choose_by_held_out()
+        choice = LinearStructure(sample, None, whole_number("seed", seed)).chosen()
     page = rank_page(choice)
     tables = tuple(replace(table, in_summary=True) for table in page.tables)
     page = replace(page, title="Choice of rank", verdict=page.checks, checks=(), tables=tables)

@@ -18,6 +18,8 @@ RECORDS = {
     "Table": "present.parts",
     "Chart": "present.parts",
     "Evidence": "core.bias.evidence",
+    "BiasModel": "core.bias.model",
+    "RowModel": "core.bias.rows",
     "Estimates": "core.bias.single_outcome",
     "Scale": "analyses.shared.strength",
     "Strength": "analyses.shared.strength",

@@ -164,4 +164,8 @@ def _compare(data: HeldOut, linear_rank: int, seed: int) -> Comparison:
     ranked = sorted(better, key=lambda trial: -trial.log_scores.mean()) + (
         [] if is_real else [baseline]
     )
+    if POISSON in trials[:size]:
+        # A confounder may act through the rates and not their logarithms, and then biases several
+        # times as much as a log link allows. The linear model covers both.
+        ranked = [t for t in ranked if not isinstance(t.model, factors.LogisticFactorAnalysis)]
     return Comparison(tried, next(filter(_is_sound, ranked), None))

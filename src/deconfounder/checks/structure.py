@@ -11,9 +11,15 @@ from deconfounder.checks import loo
 from deconfounder.checks.dependence import Dependence, linear_dependence
 from deconfounder.checks.held_out import FOLDS, assign_folds, score_ranks, stable_order
 from deconfounder.checks.identification import unidentified_columns
-from deconfounder.core.arrays import Bools, Floats, Ints, squared_norms
+from deconfounder.core.arrays import Bools, Floats, Ints
 from deconfounder.core.latent.covariance import EXACT_COLUMNS, Covariance
-from deconfounder.core.latent.factor_fit import Factors, Noise, best_of_starts, largest_rank
+from deconfounder.core.latent.factor_fit import (
+    Factors,
+    Noise,
+    best_of_starts,
+    largest_rank,
+    moderated_noise,
+)
 from deconfounder.core.latent.factor_rows import Sample
 from deconfounder.core.posterior.factor_posterior import (
     ROUGH,
@@ -36,12 +42,18 @@ _NEGLIGIBLE_SCORE = 4
 @dataclass(frozen=True, kw_only=True)
 class RankChoice:
     rank: int
-    method: str  # "loo", "held_out" or "given"
+    method: str  # "loo", "held_out", "eigenvalues" or "given"
     scores: dict[int, tuple[float, ...]] = field(default_factory=dict)
     raised: bool = False  # above the best score, because dependence remained
     dependence: Dependence | None = None
     # Whether correlation is left that no admissible rank explains.
     incomplete: bool = False
+
+    @property
+    def missed(self) -> float:
+        """The eigenvalue, in units of the noise, of the strongest factor that was left out."""
+        left = self.dependence
+        return left.eigenvalue - left.expected if left and left.remains else 0.0
 
 
 class LinearStructure:
@@ -100,7 +112,7 @@ class LinearStructure:
     def uncertain(
         self, rank: int, standard: tuple[float, float] = STRICT
     ) -> tuple[FactorDraws, Floats]:
-        """Posterior draws or the mode, and the sd of each loading's error beyond them."""
+        """Posterior draws or the mode, and the sd of each loading's own error beyond them."""
         if self.is_sampled:
             draws = self.posterior(rank, standard)
             shortfall = np.maximum(1 / self.column_counts - 1 / self.covariance(rank).count, 0)
@@ -108,7 +120,7 @@ class LinearStructure:
         mode = self.mode(rank)
         # A loading is a regression on factors that are known only this well.
         known = 1 - 1 / np.linalg.eigvalsh(mode.latent_precision).min(initial=np.inf)
-        variance = mode.noise / max(known, 0.5) + squared_norms(mode.loadings) / 2
+        variance = moderated_noise(mode, self.sample.total) / max(known, 0.5)
         draws = FactorDraws(loadings=mode.loadings[None], noise=mode.noise[None])
         return draws, np.sqrt(variance / self.column_counts)
 
@@ -139,6 +151,10 @@ class LinearStructure:
             rank=rank, method="given", dependence=left, incomplete=bool(left and left.remains)
         )
 
+    def most_missed(self, rank: int) -> float:
+        """The most by which errors in the loadings can hide the strength of confounding."""
+        return 1.0
+
     def least_noise(self, rank: int) -> Floats:
         """Each column's noise at this rank, or at the first that leaves no dependence if less."""
         free = (
@@ -160,7 +176,7 @@ class LinearStructure:
             connected_components(scipy.sparse.block_array([[None, seen], [seen.T, None]]))[0] == 1
         )
 
-    def choose_by_held_out(self) -> RankChoice:
+    def chosen(self) -> RankChoice:
         """The best held-out score, raised while dependence remains: too low is the worse error."""
         announce("Choosing the number of factors")
         clusters = self.clusters

@@ -1,6 +1,7 @@
 """Variables that do not come as columns: a matrix, or a long table of (unit, cause) pairs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,14 @@ import scipy.sparse
 
 from deconfounder.core.arrays import Floats
 from deconfounder.data.columns import codes
-from deconfounder.data.matrices import read_matrix, require_dense_room
+from deconfounder.data.matrices import read_matrix
 from deconfounder.data.names import Name, as_names, assign_roles
+from deconfounder.data.study import Study, read_study
 from deconfounder.data.tables import Source, open_table
 from deconfounder.errors import InputError
 from deconfounder.wording import counted, listed
+
+_STAND_IN = "a cause in the matrix"
 
 
 def is_matrix(causes: object) -> bool:
@@ -36,23 +40,49 @@ def _with_columns(source: Source, values: Floats, names: Sequence[Name]) -> Sour
     return Source(columns=[*source.columns, *names], reader=reader)
 
 
+def _column_names(width: int, given: object) -> list[Name]:
+    names = as_names(given) or list(range(width))
+    if len(names) != width:
+        raise InputError(f"There are {len(names):,} names for a matrix of {width:,} columns.")
+    return names
+
+
 def with_matrix(
     data: Any, hints: list[Name], causes: Any, cause_names: object
 ) -> tuple[Source, list[Name]]:
     """The data with a column for each of the matrix's, whose rows are in the same order."""
     values = read_matrix(causes)[0]
-    names = as_names(cause_names) or list(range(values.shape[1]))
-    if len(names) != values.shape[1]:
-        raise InputError(
-            f"There are {len(names):,} names for a matrix of {values.shape[1]:,} columns."
-        )
+    names = _column_names(values.shape[1], cause_names)
     return _with_columns(open_table(data, hints), values, names), names
 
 
-def with_pairs(
+def read_sparse_study(
+    data: Any, causes: Any, cause_names: object, outcome: list[Name], **options: Any
+) -> Study:
+    """A study whose causes stay a sparse matrix. A row that lacks one of them is left out."""
+    matrix = scipy.sparse.csr_array(causes, dtype=float, copy=True)
+    matrix.sum_duplicates()
+    names, source = _column_names(matrix.shape[1], cause_names), open_table(data, outcome)
+    if len(set(names)) < len(names):
+        assign_roles({"causes": names}, names)
+    if np.isinf(matrix.data).any():
+        name = names[matrix.indices[np.isinf(matrix.data).argmax()]]
+        raise InputError(f"Column {name!r} has an infinite value. Correct it, or leave it empty.")
+    # The matrix's row numbers stand in for it, and come back as those of the rows that are used.
+    stand_in = np.where(np.isnan(matrix.sum(axis=1)), np.nan, np.arange(matrix.shape[0]))
+    source = _with_columns(source, stand_in[:, None], [_STAND_IN])
+    study = read_study(source, {"causes": [_STAND_IN], "outcome": outcome}, **options)
+    matrix = matrix[study.values["causes"][:, 0].astype(int)].tocsc()
+    matrix.eliminate_zeros()
+    return replace(
+        study, names=study.names | {"causes": names}, values=study.values | {"causes": matrix}
+    )
+
+
+def read_pairs(
     data: Any, hints: list[Name], pairs: Any, unit: Name, cause: object
-) -> tuple[Source, list[Name], list[str]]:
-    """The data with a 0/1 column for each cause that ``pairs`` lists, and notes on the match."""
+) -> tuple[Source, Any, list[Name], list[str]]:
+    """The data, a sparse 0/1 matrix of the causes in ``pairs``, their names, and notes."""
     if unit is None or len(as_names(cause)) != 1:
         raise InputError(
             "With `pairs`, give `unit`, the column that both tables share, and as `causes` the "
@@ -83,9 +113,8 @@ def with_pairs(
             f"other {listed(units, 3)}."
         )
     columns, names = codes(long[keys[1]][known])
-    require_dense_room(len(units), len(names))
-    values = np.zeros((len(units), len(names)))
-    values[rows[known], columns] = 1
+    entries = np.ones(len(columns)), (rows[known], columns)
+    values = scipy.sparse.csr_array(entries, shape=(len(units), len(names))).minimum(1)
     notes = [
         f"{counted(count, 'pair')} {what}."
         for count, what in (
@@ -94,4 +123,4 @@ def with_pairs(
         )
         if count
     ]
-    return _with_columns(source, values, names), names, notes
+    return source, values, names, notes

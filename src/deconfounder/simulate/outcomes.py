@@ -1,9 +1,11 @@
 """One treatment and many outcomes that share hidden confounders."""
 
+from typing import Literal
+
 import numpy as np
 import pandas as pd
 
-from deconfounder.data.arguments import number, whole_number
+from deconfounder.data.arguments import number, one_of, whole_number
 from deconfounder.simulate.simulation import Simulation
 
 
@@ -14,6 +16,7 @@ def many_outcomes(
     rank: int = 2,
     r2: float = 0.5,
     binary: bool = False,
+    effects: Literal["slides", "sparse", "dense", "aligned", "cancelling"] = "slides",
     seed: int = 0,
 ) -> Simulation:
     """The slides' simulation: each effect is 1, except those on the first two and last outcomes.
@@ -26,7 +29,12 @@ def many_outcomes(
         The share of the treatment's variance that the confounders explain.
     binary
         Treat about half the rows, in place of giving a normal dose.
+    effects
+        ``dense`` effects are N(0, 0.5²), and a fifth of ``sparse`` ones are. Two kinds defeat the
+        default estimate: ``aligned`` effects move the first factor by 0.5, and ``cancelling`` ones
+        are the opposite of the confounding. The first two outcomes of each of these have none.
     """
+    one_of("effects", effects, ["slides", "sparse", "dense", "aligned", "cancelling"])
     n, n_outcomes, rank = (
         whole_number("n", n, 1),
         whole_number("n_outcomes", n_outcomes, 1),
@@ -41,11 +49,19 @@ def many_outcomes(
     hidden = np.outer(2 * treatment - 1 if binary else treatment, shift) + rng.standard_normal(
         (n, rank)
     )
-    truth = np.ones(n_outcomes)
-    truth[:2] = truth[-1] = 0
-    outcomes = (
-        np.outer(treatment, truth) + hidden @ loadings.T + rng.standard_normal((n, n_outcomes))
+    outcomes, place = (
+        hidden @ loadings.T + rng.standard_normal((n, n_outcomes)),
+        np.arange(n_outcomes),
     )
+    dense = rng.normal(0, 0.5, n_outcomes)
+    truth = {
+        "slides": 1.0 * ((place >= 2) & (place < n_outcomes - 1)),
+        "sparse": dense * (place >= n_outcomes - max(1, round(n_outcomes / 5))),
+        "dense": dense,
+        "aligned": loadings[:, 0] / 2 * (place >= 2),
+        "cancelling": -loadings @ shift * (1 + binary) * (place >= 2),
+    }[effects]
+    outcomes += np.outer(treatment, truth)
     names = [f"outcome_{j + 1}" for j in range(n_outcomes)]
     return Simulation(
         data=pd.DataFrame(np.column_stack([treatment, outcomes]), columns=["treatment", *names]),

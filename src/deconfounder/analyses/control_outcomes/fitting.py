@@ -17,6 +17,7 @@ from deconfounder.analyses.control_outcomes.effects import (
 from deconfounder.analyses.control_outcomes.measures import Measures, measure_confounder
 from deconfounder.analyses.shared.benchmarks import prevalence_of
 from deconfounder.analyses.shared.bounds import effect_sentence, forest_chart
+from deconfounder.analyses.shared.derived import find_basis
 from deconfounder.analyses.shared.least_squares import choose_errors, labels, regress_outcomes
 from deconfounder.analyses.shared.models import resolve_model
 from deconfounder.core.arrays import Floats, cluster_sums
@@ -57,9 +58,21 @@ def _rows(study: Study) -> Rows:
     )
 
 
+def _without_derived(study: Study) -> Study:
+    """A control that is made from others shares their noise, which would pass for a confounder."""
+    basis, names = find_basis(study, "controls"), study.names["controls"]
+    return replace(
+        study,
+        names=study.names | {"controls": [names[at] for at in basis.kept]},
+        values=study.values | {"controls": basis.of(study.values["controls"])},
+        notes=[*study.notes, *basis.sentences(names, "They add nothing, and are left out.")],
+    )
+
+
 def analyse(
     study: Study, model: Any, rank: Any, published: bool, adjustment: str, level: float, seed: int
 ) -> Result:
+    study = _without_derived(study)
     rows, index = _rows(study), labels(study.names["treatment"], "treatment")
     slopes = regress_outcomes(study, "outcome").slopes
     errors = choose_errors(study, slopes, "auto", index)

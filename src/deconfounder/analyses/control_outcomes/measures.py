@@ -117,7 +117,7 @@ def measure_confounder(study: Study, model: Any, rank: Any, published: bool, see
     )
     if given is not None and given <= spare:
         raise InputError(f"`rank` must be at least {spare + 1}, or nothing is adjusted.")
-    choice = structure.choose_by_held_out() if given is None else structure.given(given - spare)
+    choice = structure.chosen() if given is None else structure.given(given - spare)
     # Here a needless factor is a useless instrument, so each must be needed.
     while (
         given is None

@@ -82,8 +82,8 @@ def many_causes(
         For the proxies method: functions of causes that say nothing of the outcome given the
         confounders, as a formula such as "I(bread - butter)".
     constant_effects
-        Assert that the effects are the same in rows without an outcome, so that the others need
-        not be weighted to stand for them.
+        Assert that the effects are the same in every row. Rows with an outcome then need not be
+        weighted to stand for the others, and average_outcome has narrower intervals.
     outcome_model
         For the published method: reconstruction, substitute, subset, subset_reconstruction, bins,
         propensity_bins or ipw. In Python, also a scikit-learn regressor.
@@ -138,6 +138,7 @@ def many_causes(
         "factor_analysis",
         "ppca",
     )
+    is_plain = is_linear and not (roles["replicates"] or roles["other_outcomes"])
     with showing_progress("Reading the data"), using(client):
         study, plan = read_causes(
             data,
@@ -153,8 +154,7 @@ def many_causes(
             covariates=covariates,
             weights=weights,
             cluster=cluster,
-            stream_seed=seed
-            if is_linear and not (merge_identical or roles["replicates"] or roles["other_outcomes"])
-            else None,
+            may_stay_sparse=is_plain and model != "ppca",
+            stream_seed=seed if is_plain and not merge_identical else None,
         )
         return plan.noted(analyse(study, replace(choices, null_causes=plan.nulls)))

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from deconfounder.analyses.shared.factor_parts import principal_loadings
-from deconfounder.core.arrays import Bools, Floats, signs
+from deconfounder.core.arrays import Bools, Floats
 from deconfounder.core.column_summaries import column_ranges
 from deconfounder.factors import FactorFit, Latent
 from deconfounder.present.parts import Page, Table
@@ -37,13 +36,10 @@ class Confounding:
     unidentified: Bools
     substitute: Substitute | None
     page: Page
+    missed: float = 0.0  # the eigenvalue of a factor that the rank leaves out
     # The part of the substitute that is not linear in the causes, and its bootstrap replicates.
     curves: list[Floats] = field(default_factory=list)
     is_exact: bool = False  # whether the posterior behind them can be trusted in detail
-
-
-def orientation(loadings: Floats) -> Floats:
-    return signs(principal_loadings(loadings)[:, 0]) if loadings.size else np.ones(len(loadings))
 
 
 def standardising(posterior: Latent, directions: int | None = None) -> Floats:

@@ -1,7 +1,8 @@
 """A fitted analysis of many causes, which answers at any strength and for any nulls."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -13,17 +14,47 @@ from deconfounder.analyses.many_causes.queries import (
     read_settings,
     read_unit,
 )
-from deconfounder.analyses.many_causes.regions import Regions
 from deconfounder.analyses.shared.bounds import contrast_weights, positions
+from deconfounder.analyses.shared.estimates import (
+    TESTS,
+    arranged,
+    effects_frame,
+    q_values,
+    t_intervals,
+    with_tests,
+)
+from deconfounder.analyses.shared.regions import Regions
 from deconfounder.core.arrays import Bools, Floats, Ints, squared_norms
 from deconfounder.core.bias.evidence import Evidence
-from deconfounder.core.bias.sparse_effects import Posterior, sample_confounding
+from deconfounder.core.bias.model import BiasModel, Prior, loading_moments
+from deconfounder.core.bias.posterior import average_over_confounding, intervals
+from deconfounder.core.bias.rows import RowModel, RowPosterior, fit_rows
+from deconfounder.core.blocks import serial_blas
 from deconfounder.data.arguments import number
 from deconfounder.errors import InputError
 from deconfounder.outcomes.curvature import Curvature
 from deconfounder.present.parts import Page
 from deconfounder.present.progress import announce
 from deconfounder.results import Result
+
+# With these odds, dense effects and no confounding cost less than twice the naive error.
+_ODDS_OF_NONE = 10.0
+
+
+def debiased_evidence(fit: RowPosterior, rows: RowModel, seed: int) -> Evidence:
+    size = len(fit.se)
+    return Evidence(
+        naive=fit.debiased,
+        se=fit.se,
+        df=np.full(size, rows.df),
+        error_root=fit.error_root,
+        loadings=np.zeros((1, size, 0)),
+        loading_error=np.zeros(size),
+        remainder=np.zeros((1, size)),
+        exposed=np.zeros(size, dtype=bool),
+        n_draws=1000,
+        seed=seed,
+    )
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -34,6 +65,30 @@ class Alternative:
     draws: Floats  # (sets, draws, causes): an interval spans that of each set
     premise: str
     unsure: Bools | None = None  # the causes on which the method is silent, if it uses the nulls
+
+    def ends(
+        self, default: pd.DataFrame, matrix: Floats | None, offset_se: Floats | None, level: float
+    ) -> Floats:
+        """(3, rows): its estimates and intervals. With no draws, the bounds are the intervals."""
+        estimate, draws = self.estimate, self.draws
+        bounded = default[["estimate", "bound_low", "bound_high"]].to_numpy().T
+        if matrix is not None:
+            estimate, draws = matrix @ estimate, draws @ matrix.T
+        if not draws.size:
+            return np.array(
+                [estimate, np.fmin(bounded[1], estimate), np.fmax(bounded[2], estimate)]
+            )
+        if offset_se is not None:
+            draws = (
+                draws + np.random.default_rng(0).standard_normal((draws.shape[1], 1)) * offset_se
+            )
+        low, high = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=1)
+        own = np.array([estimate, low.min(axis=0), high.max(axis=0)])
+        if self.unsure is None:
+            return own
+        return np.where(
+            self.unsure if matrix is None else matrix[:, self.unsure].any(axis=1), bounded, own
+        )
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -56,12 +111,17 @@ class CausesFit:
     alternative: Alternative | None
     population: Population
     page: Page  # the parts that no assumption changes
+    missed: float = 0.0  # the eigenvalue of a factor that the rank leaves out
+    rows: RowModel | None = None  # where they are too few for least squares to stand for them
 
     r2: float = 1.0
     r2_causes: float | None = None
     nulls: Ints = field(default_factory=lambda: np.zeros(0, dtype=int))
     level: float = 0.95
     confounding: Floats | None = None  # (draws, rank): the posterior of w
+    strength: Floats | None = None  # (draws,): and of the strength, if that is not just |w|²
+    overruled: float = 0.0  # the chance that the nulls contradict the other effects
+    debiased: Evidence | None = None  # in their place, from `rows`
     estimate: Floats | None = None
 
     def assuming(
@@ -84,12 +144,10 @@ class CausesFit:
         is_by_proxies = self.alternative is not None and self.alternative.unsure is not None
         if is_by_proxies and self.estimate is not None and set(fit.nulls) != set(self.nulls):
             raise InputError("The proxies method needs the rows to use other nulls. Run it again.")
-        posterior, naive = fit._sample_confounding(), self.evidence.naive
-        # Where the data say little, the mean follows the prior, which expects strong confounding.
-        # So the estimate leaves the naive one only as far as the bias stands out from its error.
-        estimate = naive + posterior.clarity * (posterior.effects / fit.own_scale - naive)
-        fit = replace(fit, confounding=posterior.w, estimate=estimate)
-        return Result(page=describe(fit), rank=fit.rank, fit=fit)
+        with serial_blas():
+            if self.estimate is None or (fit.r2, set(fit.nulls)) != (self.r2, set(self.nulls)):
+                fit = fit._estimated()
+            return Result(page=describe(fit), rank=fit.rank, fit=fit)
 
     def _checked_limit(self, r2_causes: float) -> float:
         limit = number("r2_causes", r2_causes, 0, 1)
@@ -104,22 +162,65 @@ class CausesFit:
             )
         return limit
 
-    def _sample_confounding(self) -> Posterior:
+    @cached_property
+    def model(self) -> BiasModel:
+        evidence = self.evidence
+        loadings, loading_variance = loading_moments(evidence.loadings, evidence.se**2)
+        variance = self._own_variance(evidence.se, loadings)
+        missed = self.count * self.missed / (1 + self.missed) / len(variance)
+        return BiasModel(
+            naive=evidence.naive,
+            loadings=loadings,
+            variance=variance,
+            loading_variance=loading_variance + variance * missed,
+            df=evidence.df,
+            scale=self.own_scale,
+            informative=~self.unidentified,
+            count=self.count,
+        )
+
+    def _own_variance(self, se: Floats, loadings: Floats) -> Floats:
+        """The naive errors are independent ones, less a part along L that w takes up."""
+        return se**2 + squared_norms(loadings) / self.count
+
+    def _estimated(self) -> Self:
         announce("Averaging over the confounding")
-        evidence, spread = self.evidence, self.own_scale
-        naive, draws = evidence.naive * spread, evidence.loadings * spread[:, None]
-        loadings = draws.mean(axis=0)
-        # The part of the naive errors that lies along L is taken for confounding. What is left is
-        # independent between causes, and a little larger than the standard error.
-        variance = (evidence.se * spread) ** 2 + squared_norms(loadings) / self.count
-        pilot = np.linalg.lstsq(loadings, naive)[0]
-        pilot *= min(1, np.sqrt(self.r2) / (np.linalg.norm(pilot) + 1e-300))
-        variance += (draws @ pilot).var(axis=0)
-        null = np.isin(np.arange(len(naive)), self.nulls)
-        limit = Regions(self).limit
+        evidence, limit = self.evidence, self.regions().total
+        # With no confounding allowed, least squares stands wherever it exists.
+        if self.rows and (limit or len(self.index) > self.rows.df - 2):
+            null = np.isin(np.arange(len(self.index)), self.nulls)
+            fit = fit_rows(self.rows, null, limit, evidence.seed)
+            debiased = debiased_evidence(fit, self.rows, evidence.seed)
+            return replace(self, estimate=fit.effects, debiased=debiased)
         known = None if self.curvature is None else (self.curvature.observed, self.curvature.design)
-        return sample_confounding(
-            naive, loadings, variance, null, limit, evidence.n_draws, evidence.seed, known
+        prior = Prior(limit, is_odds=False, odds_of_none=_ODDS_OF_NONE)
+        posterior = average_over_confounding(
+            self.model, self.nulls, prior, evidence.n_draws, evidence.seed, known
+        )
+        if posterior is None:
+            return replace(
+                self, confounding=None, debiased=None, overruled=0.0, estimate=evidence.naive
+            )
+        return replace(
+            self,
+            confounding=posterior.w,
+            strength=posterior.strength,
+            overruled=posterior.overruled,
+            estimate=posterior.effects,
+        )
+
+    def regions(self) -> Regions:
+        """``|w|²`` is the confounders' share of the outcome's residual variance, so at most 1."""
+        evidence, unbounded = self.bounding_evidence(), self.unidentified & (self.r2_causes is None)
+        return Regions(
+            evidence=evidence,
+            nulls=self.nulls,
+            # A null whose own loading is unknown cannot say how large w is.
+            least=evidence.least_confounding(self.nulls[~unbounded[self.nulls]]),
+            squared_radius=self.r2,
+            level=self.level,
+            ceiling=1.0,
+            unbounded=unbounded,
         )
 
     def bounding_evidence(self) -> Evidence:
@@ -142,43 +243,49 @@ class CausesFit:
             exposed=evidence.exposed | self.unidentified,
         )
 
+    def effects(
+        self, regions: Regions, matrix: Floats | None = None, offset_se: Floats | None = None
+    ) -> pd.DataFrame:
+        """Of the causes, or of weighted sums of them, each plus an error of sd ``offset_se``."""
+        assert self.estimate is not None
+        rows, estimate, unidentified = np.arange(len(self.index)), self.estimate, self.unidentified
+        plain, naive, naive_se = self.debiased or self.evidence, self.evidence.naive, self.naive_se
+        w, model = self.confounding, self.model
+        if matrix is not None:
+            rows, free = len(rows) + np.arange(len(matrix)), matrix * ~np.isin(rows, self.nulls)
+            whole = self.evidence.with_contrasts(matrix, offset_se)
+            naive, naive_se, estimate = whole.naive[rows], whole.se[rows], free @ estimate
+            plain, unidentified = (
+                plain.with_contrasts(free, offset_se),
+                np.abs(free) @ unidentified > 0,
+            )
+            model = model.combined(free, self._own_variance(plain.se[rows], free @ model.loadings))
+            regions = replace(
+                regions,
+                evidence=regions.evidence.with_contrasts(free, offset_se),
+                unbounded=np.append(self.unidentified, unidentified) & (self.r2_causes is None),
+            )
+        unshrunk = plain.naive[rows]
+        if w is None or not w.any():
+            ends = t_intervals(unshrunk, plain.se[rows], plain.df[rows], self.level)
+        else:
+            strength = squared_norms(w) if self.strength is None else self.strength
+            ends = intervals(model, w, strength, np.arange(len(rows)), self.level)
+            unshrunk = unshrunk - model.loadings @ w.mean(axis=0)
+        frame = effects_frame(regions, rows, estimate, ends, unidentified)
+        if self.alternative is None:
+            return arranged(frame, naive, naive_se, unshrunk=regions.zero_at_nulls(unshrunk, rows))
+        own = self.alternative.ends(frame, matrix, offset_se, self.level)
+        frame["estimate"] = own[0]
+        frame[["low", "high", "se", "p"]] = with_tests(
+            own[0], own[1:], plain.df[rows], self.level
+        ).T
+        return arranged(frame.assign(q=q_values(frame["p"].to_numpy())), naive, naive_se)
+
     def _combined(
         self, matrix: Floats, names: pd.Index, offset_se: Floats | None = None
     ) -> pd.DataFrame:
-        """Weighted sums of the effects, each plus an independent error of sd ``offset_se``."""
-        assert self.estimate is not None
-        rows = len(self.index) + np.arange(len(matrix))
-        naive = self.evidence.with_contrasts(matrix, offset_se)
-        free = matrix * ~np.isin(np.arange(len(self.index)), self.nulls)
-        regions = Regions(self, free, offset_se)
-        frame = regions.effects(rows, free @ self.estimate).set_axis(names)
-        frame.insert(0, "naive", naive.naive[rows])
-        frame.insert(1, "naive_se", naive.se[rows])
-        return self.with_alternative(frame, matrix, offset_se)
-
-    def with_alternative(
-        self, frame: pd.DataFrame, matrix: Floats | None = None, offset_se: Floats | None = None
-    ) -> pd.DataFrame:
-        """The frame with another method's estimates, if one was asked for."""
-        if self.alternative is None:
-            return frame
-        estimate, draws, tail = (
-            self.alternative.estimate,
-            self.alternative.draws,
-            (1 - self.level) / 2,
-        )
-        if matrix is not None:
-            estimate, draws = matrix @ estimate, draws @ matrix.T
-        if offset_se is not None:
-            draws = (
-                draws + np.random.default_rng(0).standard_normal((draws.shape[1], 1)) * offset_se
-            )
-        low, high = np.quantile(draws, [tail, 1 - tail], axis=1)
-        own = np.array([estimate, low.min(axis=0), high.max(axis=0)])
-        if (unsure := self.alternative.unsure) is not None:
-            rows = unsure if matrix is None else matrix[:, unsure].any(axis=1)
-            own = np.where(rows, frame[["estimate", "bound_low", "bound_high"]].T, own)
-        return frame.assign(estimate=own[0], low=own[1], high=own[2]).drop(columns="unshrunk")
+        return self.effects(self.regions(), matrix, offset_se).set_axis(names)
 
     def contrast(self, weights: Any) -> pd.DataFrame:
         return self._combined(*contrast_weights(weights, list(self.index), "cause"))
@@ -198,6 +305,16 @@ class CausesFit:
         if population.unseen is not None:
             moves = moves - population.unseen
         frame = _shifted(self._combined(moves, names, offset_se), population.mean_outcome)
+        if population.modification is not None:
+            # Effects that vary between rows move the mean by their covariance with the causes set.
+            shift, se = population.modification
+            varying = self._combined(moves, names, np.sqrt(offset_se**2 + is_set @ se**2))
+            varying = _shifted(varying, population.mean_outcome - is_set @ shift)
+            for ends, widest in (
+                (["low", "bound_low"], np.minimum),
+                (["high", "bound_high"], np.maximum),
+            ):
+                frame[ends] = widest(frame[ends].to_numpy(), varying[ends].to_numpy())
         return frame.assign(
             overlap=np.where(is_set, population.noise, 1).min(axis=1),
             extrapolates=population.is_outside(values),
@@ -225,5 +342,7 @@ class CausesFit:
         )
 
 
-def _shifted(frame: pd.DataFrame, offset: float) -> pd.DataFrame:
-    return frame + offset * (frame.columns != "naive_se")
+def _shifted(frame: pd.DataFrame, offset: Floats | float) -> pd.DataFrame:
+    """A level, for which a test against zero would mean nothing."""
+    frame = frame.drop(columns=TESTS)
+    return frame + np.reshape(offset, (-1, 1)) * (frame.columns != "naive_se")

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from deconfounder.analyses.many_causes.binary import binary_confounder_estimates
 from deconfounder.analyses.many_causes.confounding import Confounding, diagnostics_page
 from deconfounder.analyses.many_causes.everyone import over_everyone
+from deconfounder.analyses.many_causes.few_rows import Standardised, row_model
 from deconfounder.analyses.many_causes.fit import CausesFit
 from deconfounder.analyses.many_causes.model import model_causes
 from deconfounder.analyses.many_causes.noise import noise_limit
@@ -19,8 +21,8 @@ from deconfounder.analyses.many_causes.outcome import (
 from deconfounder.analyses.many_causes.proxies import proxy_estimates
 from deconfounder.analyses.many_causes.published import published_estimates
 from deconfounder.analyses.many_causes.queries import summarise_population
-from deconfounder.analyses.many_causes.regularised import regularised_result
 from deconfounder.analyses.many_causes.selection import among_selected, select
+from deconfounder.analyses.many_causes.wide import fit_wide
 from deconfounder.analyses.shared.bounds import positions
 from deconfounder.analyses.shared.least_squares import (
     StandardErrors,
@@ -29,13 +31,13 @@ from deconfounder.analyses.shared.least_squares import (
     residual_sample,
 )
 from deconfounder.analyses.shared.models import resolve_model
-from deconfounder.core.arrays import Floats, squared_norms
+from deconfounder.checks.spectrum import has_few_rows
+from deconfounder.core.arrays import Floats
 from deconfounder.core.bias.evidence import Evidence
 from deconfounder.core.blocks import blas_for
-from deconfounder.core.column_summaries import mean_and_variance
 from deconfounder.core.latent.factor_rows import Sample
 from deconfounder.core.linear.families import Families
-from deconfounder.core.linear.projection import COLLINEAR, correlation_of
+from deconfounder.core.linear.projection import correlation_of
 from deconfounder.core.linear.regression import Errors
 from deconfounder.data.arguments import one_of
 from deconfounder.data.names import Name
@@ -97,6 +99,15 @@ class Choices:
 
 
 def analyse(everyone: Study, choices: Choices) -> Result:
+    return _fit(everyone, choices).assuming(
+        null_causes=choices.null_causes,
+        r2=choices.r2,
+        r2_causes=choices.r2_causes,
+        level=choices.level,
+    )
+
+
+def _fit(everyone: Study, choices: Choices) -> CausesFit:
     selection = select(everyone, choices.constant_effects)
     study = selection.study
     model, rank = resolve_model(choices.model, choices.rank)
@@ -111,19 +122,24 @@ def analyse(everyone: Study, choices: Choices) -> Result:
         )
     index, df = labels(names, "cause"), study.n_rows - study.projection.rank
     is_wide = len(names) > df - 2 >= 10 and family == "gaussian" and not is_linear_only
-    naive = None if is_wide else regress_outcome(study, family, study.values["causes"], names)
-    if naive is None:
-        _require_ridge(study, choices, knows_noise)
-    is_projected = naive is not None and naive.projection is study.projection
-    sample, spread = _standardised_causes(
-        study, naive.regressors if naive and is_projected else None
-    )
+    if is_wide or scipy.sparse.issparse(study.values["causes"]):
+        if knows_noise or choices.outcome_model not in (None, "reconstruction"):
+            raise InputError(
+                f"With {counted(study.n_rows, 'row')} and {counted(len(names), 'cause')} there is "
+                "no least squares, which known noise, further outcomes and that outcome model need."
+            )
+        is_plain = study.weights is None and study.clusters is None
+        is_robust = choices.errors == "robust" or (choices.errors == "auto" and not is_plain)
+        published = choices.method == "published"
+        with blas_for(min(len(names), df)):
+            return fit_wide(
+                study, index, model, rank, published=published, is_robust=is_robust, seed=seed
+            )
+    naive = regress_outcome(study, family, study.values["causes"], names)
+    is_projected = naive.projection is study.projection
+    sample, spread = _standardised_causes(study, naive.regressors if is_projected else None)
     count = sample.count
     with blas_for(len(names)):
-        if naive is None:
-            return regularised_result(
-                study, sample, spread, index, model, rank, choices.method == "published", seed
-            )
         limit, noise_sentence = noise_limit(study, naive, choices.noise_sd, choices.level, seed)
         if study is not everyone:
             sample, spread = _standardised_causes(everyone)
@@ -132,7 +148,7 @@ def analyse(everyone: Study, choices: Choices) -> Result:
 
     errors = "robust" if family == "poisson" and choices.errors == "auto" else choices.errors
     standard_errors = choose_errors(study, naive.regression.slopes, errors, index)
-    population = summarise_population(study, naive, confounding, family)
+    population = summarise_population(study, naive, confounding, family, choices.constant_effects)
     population, population_page = over_everyone(
         population, selection, naive, overall, confounding.loadings, spread, sample.count
     )
@@ -171,7 +187,13 @@ def analyse(everyone: Study, choices: Choices) -> Result:
         )
     elif choices.method == "binary_confounder":
         alternative, method_page = binary_confounder_estimates(study, seed)
-    fit = CausesFit(
+    rows = None
+    if has_few_rows(len(names), df) and family == "gaussian" and not curvature:
+        is_robust = bool(standard_errors.robust.all())
+        rows = row_model(
+            study, Standardised.of(study), confounding.loadings.mean(axis=0), is_robust
+        )
+    return CausesFit(
         index=index,
         rank=confounding.rank,
         evidence=_evidence(study, naive, standard_errors, confounding, spread, seed),
@@ -190,42 +212,15 @@ def analyse(everyone: Study, choices: Choices) -> Result:
         alternative=alternative,
         population=population,
         page=page.joined(method_page),
-    )
-    return fit.assuming(
-        null_causes=choices.null_causes,
-        r2=choices.r2,
-        r2_causes=choices.r2_causes,
-        level=choices.level,
+        missed=confounding.missed,
+        rows=rows,
     )
 
 
-def _standardised_causes(study: Study, causes: Floats | None = None) -> tuple[Sample, Floats]:
+def _standardised_causes(study: Study, residuals: Floats | None = None) -> tuple[Sample, Floats]:
     """The causes given the covariates, which may be at hand, and the sd of each."""
-    if causes is None:
-        causes = study.projection.residuals(study.values["causes"])
-    df = study.n_rows - study.projection.rank
-    spread = np.sqrt(squared_norms(causes.T) / df)
-    if (absorbed := spread**2 < COLLINEAR**2 * mean_and_variance(study.values["causes"])[1]).any():
-        raise InputError(
-            f"Column {study.names['causes'][int(absorbed.argmax())]!r} is determined by the "
-            "covariates. Leave it out."
-        )
-    return residual_sample(study, causes / spread, df), spread
-
-
-def _require_ridge(study: Study, choices: Choices, knows_noise: bool) -> None:
-    sizes = f"{counted(study.n_rows, 'row')} and {counted(len(study.names['causes']), 'cause')}"
-    if (
-        choices.null_causes
-        or knows_noise
-        or choices.r2 < 1
-        or choices.r2_causes is not None
-        or choices.outcome_model not in (None, "reconstruction")
-    ):
-        raise InputError(
-            f"With {sizes} there is only a ridge estimate, which takes no nulls, limits or other "
-            "outcome model."
-        )
+    causes = Standardised.of(study, residuals)
+    return residual_sample(study, causes.columns, causes.df), causes.spread
 
 
 def _in_units(loadings: Floats, naive: OutcomeRegression, spread: Floats) -> Floats:

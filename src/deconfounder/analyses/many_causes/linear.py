@@ -6,10 +6,9 @@ import pandas as pd
 from deconfounder.analyses.many_causes.confounding import (
     Confounding,
     Substitute,
-    orientation,
     widest_bias,
 )
-from deconfounder.analyses.shared.factor_parts import linear_page, principal_loadings
+from deconfounder.analyses.shared.factor_parts import linear_page, orientation, principal_loadings
 from deconfounder.checks.structure import LinearStructure, RankChoice
 from deconfounder.core.arrays import Floats, aligned, matrix_power, squared_norms
 from deconfounder.core.latent.factor_fit import Factors
@@ -48,8 +47,7 @@ def _factor_draws(structure: LinearStructure, rank: int) -> FactorDraws:
     # make two all but equal causes look like exact measures of two different factors.
     shared = rng.standard_normal((_NORMAL_DRAWS // 2, rank, rank)) / np.sqrt(8 * count)
     shared = np.concatenate([shared, -shared])
-    own = np.sqrt(np.maximum(loading_error**2 - squared_norms(loadings) / (2 * count), 0))
-    errors = loadings @ (shared + shared.mT) + shocks[..., 1:] * own[:, None]
+    errors = loadings @ (shared + shared.mT) + shocks[..., 1:] * loading_error[:, None]
     return FactorDraws(
         loadings=(loadings + errors) * sign[:, None],
         noise=noise * np.exp(shocks[..., 0] * log_noise_error),
@@ -95,7 +93,8 @@ def linear_confounding(
             "The factors leave some correlation among the causes, and the bounds are widened to "
             "cover it."
         )
-    if (unidentified := structure.unidentified(rank)).any():
+    unidentified = structure.unidentified(rank)
+    if unidentified.any():
         sentences.append(
             f"A factor needs three causes, and one rests on {named(index[unidentified])} with at "
             "most one other. The model is not identified there, and the data put no bound on the "
@@ -114,6 +113,7 @@ def linear_confounding(
         orientation=orientation(mode.loadings),
         substitute=_substitute(study, structure, spread, mode) if rank else None,
         unidentified=unidentified,
+        missed=choice.missed,
         page=page.joined(Page(assumptions=tuple(sentences))),
     )
 

@@ -19,6 +19,7 @@ from deconfounder.analyses.shared.factor_parts import (
 from deconfounder.analyses.shared.models import is_linear
 from deconfounder.checks import comparison
 from deconfounder.checks.predictive import HeldOut, Trial, gain
+from deconfounder.checks.spectrum import SpectralStructure, has_few_rows
 from deconfounder.checks.structure import LinearStructure, RankChoice
 from deconfounder.core.arrays import Floats
 from deconfounder.core.latent.factor_fit import largest_rank
@@ -45,17 +46,25 @@ _ANY_COLUMNS = (
 def linear_choice(
     study: Study, sample: Sample, model: Any, rank: Any, seed: int
 ) -> tuple[LinearStructure, RankChoice]:
-    structure = LinearStructure(
-        sample, study.clusters, seed, "equal" if model is factors.PPCA else "pooled"
-    )
+    if model is factors.PPCA:
+        structure = LinearStructure(sample, study.clusters, seed, "equal")
+    else:
+        is_spectral = has_few_rows(sample.rows.shape[1], sample.total)
+        structure = (SpectralStructure if is_spectral else LinearStructure)(
+            sample, study.clusters, seed
+        )
+    return structure, _at_rank(study, structure, rank)
+
+
+def _at_rank(study: Study, structure: LinearStructure, rank: Any) -> RankChoice:
     # Two causes are told that they are not identified, whatever rank was asked for.
     largest = structure.largest or int(structure.size == 2)
     given = rank_or_auto(
         rank, largest, f"{counted(structure.size, 'cause')} and {counted(study.n_rows, 'row')}"
     )
     if not structure.largest:
-        return structure, RankChoice(rank=0, method="given")
-    return structure, structure.choose_by_held_out() if given is None else structure.given(given)
+        return RankChoice(rank=0, method="given")
+    return structure.chosen() if given is None else structure.given(given)
 
 
 def _modelled(study: Study, with_covariates: bool) -> Floats:
@@ -77,21 +86,23 @@ def model_causes(
 ) -> Confounding:
     if not is_linear(model):
         return _named_family(study, sample, spread, model, rank, seed)
-    structure, choice = linear_choice(study, sample, model, rank, seed)
+    # The family is chosen as if no rank were given, so that passing one back changes nothing.
+    structure, choice = linear_choice(study, sample, model, rank if model else "auto", seed)
     page = Page()
-    if model is None and rank == "auto":
+    if model is None and not isinstance(structure, SpectralStructure):
         page, trial = _compare(study, sample, choice.rank, seed)
-        if trial:
-            is_real = isinstance(
-                trial.model, factors.QuadraticFactorModel | factors.GaussianMixture
-            )
-            unidentified = (
-                np.zeros(len(index), dtype=bool) if is_real else structure.unidentified(choice.rank)
-            )
-            if not unidentified.any():
-                return nonlinear_confounding(
-                    study, sample, spread, trial, unidentified, page.joined(_trial_page(trial))
-                )
+        is_real = trial and isinstance(
+            trial.model, factors.QuadraticFactorModel | factors.GaussianMixture
+        )
+        if trial and (is_real or not structure.unidentified(choice.rank).any()):
+            if rank in ("auto", trial.model.rank):
+                unidentified, page = np.zeros(len(index), bool), page.joined(_trial_page(trial))
+                return nonlinear_confounding(study, sample, spread, trial, unidentified, page)
+            if whole_number("rank", rank, 0) >= comparison.lowest_rank(type(trial.model)):
+                return _named_family(study, sample, spread, type(trial.model), rank, seed)
+            page = Page()
+    if model is None and rank != "auto":
+        choice = _at_rank(study, structure, rank)
     confounding = linear_confounding(study, structure, spread, choice, index)
     return replace(confounding, page=confounding.page.joined(page))
 
@@ -105,7 +116,7 @@ def _compare(
         return Page(), None
     if is_real and comparison.looks_normal(sample.rows, min(max(linear_rank, 2), 8)):
         return Page(checks=("The factors look normal, so no other family was tried.",)), None
-    is_plain = study.weights is None and study.stream is None and not study.covariates.groupings
+    is_plain = study.stream is None and not study.covariates.groupings
     if not (
         is_plain
         and COMPARED_ROWS[0] <= study.n_rows <= COMPARED_ROWS[1]

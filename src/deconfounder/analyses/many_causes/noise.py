@@ -93,9 +93,11 @@ def _shared_with_others(study: Study, naive: OutcomeRegression, sure: float, see
     structure = LinearStructure(
         residual_sample(study, rows / np.sqrt(squared_norms(rows.T) / df), df), study.clusters, seed
     )
-    choice = structure.choose_by_held_out()
+    choice = structure.chosen()
     if not choice.rank or choice.incomplete or structure.unidentified(choice.rank)[0]:
         return 1.0
     draws, error = structure.uncertain(choice.rank)
-    shared = (np.sqrt(squared_norms(draws.loadings[:, 0])) + ndtri(sure) * error[0]) ** 2
+    length = np.sqrt(squared_norms(draws.loadings[:, 0]))
+    scale_variance = length**2 / (2 * structure.sample.count) * (not structure.is_sampled)
+    shared = (length + ndtri(sure) * np.sqrt(error[0] ** 2 + scale_variance)) ** 2
     return float(np.quantile(shared / (shared + draws.noise[:, 0]), sure))

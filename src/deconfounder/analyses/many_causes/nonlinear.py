@@ -9,10 +9,10 @@ from deconfounder.analyses.many_causes.confounding import (
     Confounding,
     Substitute,
     any_bias,
-    orientation,
     standardising,
     widest_bias,
 )
+from deconfounder.analyses.shared.factor_parts import orientation
 from deconfounder.checks.comparison import looks_normal
 from deconfounder.checks.predictive import Trial
 from deconfounder.core.arrays import Bools, Floats, Ints, aligned, matrix_power

@@ -7,20 +7,23 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from deconfounder.analyses.many_causes.regions import Regions
 from deconfounder.analyses.shared.bounds import (
-    DISTRUST,
     MOST_SHOWN,
-    agreement_sentences,
     effects_table,
     forest_chart,
-    refuted_sentence,
     strength_chart,
-    unsigned_sentence,
 )
+from deconfounder.analyses.shared.regions import Regions
 from deconfounder.analyses.shared.strength import steps_up_to
-from deconfounder.core.arrays import Floats, Ints, squared_norms
-from deconfounder.core.bias.geometry import quantile
+from deconfounder.analyses.shared.verdict import (
+    ASSUMPTION,
+    agreement_sentences,
+    found_sentence,
+    ranking_of,
+    refuted_sentence,
+    sign_sentences,
+)
+from deconfounder.core.arrays import Floats, squared_norms
 from deconfounder.present.parts import Page, Table
 from deconfounder.wording import counted, named, percent
 
@@ -29,38 +32,32 @@ if TYPE_CHECKING:
 
 
 def describe(fit: CausesFit) -> Page:
-    regions, rows = Regions(fit), np.arange(len(fit.index))
-    effects = regions.effects(rows, fit.estimate).set_axis(fit.index)
-    effects.insert(0, "naive", fit.evidence.naive)
-    effects.insert(1, "naive_se", fit.naive_se)
-    effects = fit.with_alternative(effects)
-    robustness = regions.robustness(rows).set_axis(fit.index)
-    survived = robustness["rv_factor_interval"].to_numpy()
-    clarity = np.abs(effects["low"] + effects["high"]) / (effects["high"] - effects["low"] + 1e-300)
-    ranking = np.lexsort((-clarity, -survived * _signed(effects, "low", "high")))
+    regions, rows = fit.regions(), np.arange(len(fit.index))
+    effects = fit.effects(regions).set_axis(fit.index)
+    needed = regions.robustness(rows)
+    robustness = pd.DataFrame(needed.T, fit.index, ["rv_factor", "rv_factor_interval"])
+    ranking = ranking_of(effects, needed[1], regions)
     leading, shown = tuple(ranking[:200].tolist()), ranking[:MOST_SHOWN]
 
     is_default = fit.evidence.rank > 0 and fit.alternative is None
-    premise = (
-        "that the effects are not patterned like the loadings"
-        if is_default
-        else "no hidden confounding"
-    )
+    premise = f"that {ASSUMPTION}" if is_default else "no hidden confounding"
     if fit.alternative:
         premise = "the method's own model, stated with the assumptions"
     caption = (
-        f"`estimate` and its {percent(fit.level)} interval (`low`, `high`) assume {premise}. "
-        "`bound_low` and `bound_high` are the worst case, and do not."
-        + " `unshrunk` is the naive estimate less its expected bias."
+        f"`estimate`, its {percent(fit.level)} interval (`low`, `high`), `p` and `q` assume "
+        f"{premise}. `bound_low` and `bound_high` are the worst case, and do not."
+        + " `unshrunk` is the estimate before weak effects are pulled towards zero; `se` is its."
         * is_default
     )
+    if fit.unidentified.all() and not fit.alternative:
+        caption = "No effect is identified, so each interval (`low`, `high`) is the bounds."
     meaning = (
         "The least share of the outcome's residual variance that shared confounders must explain "
         "for the bounds on the estimate, or on its `_interval`, to reach zero. At 1, no such "
         "confounding can."
     )
     steps = steps_up_to(1.0, fit.r2)
-    series = {"bounds": regions.curve(shown, steps, with_nulls=False)}
+    series = {"bounds": regions.curve_ignoring_nulls(shown, steps)}
     if len(fit.nulls):
         series = {
             "bounds, given the nulls": regions.curve(shown, steps),
@@ -68,10 +65,10 @@ def describe(fit: CausesFit) -> Page:
         }
     marks = pd.DataFrame({"r2": [fit.r2]}, ["assumed"])
     own = Page(
-        verdict=tuple(_verdict(fit, regions, effects, survived, ranking)),
+        verdict=tuple(_verdict(fit, regions, effects, needed[1])),
         assumptions=tuple(_assumptions(fit, regions)),
-        checks=tuple(agreement_sentences(regions.least)),
-        advice=tuple(_advice(fit, regions)),
+        checks=tuple(agreement_sentences(regions, fit.overruled)),
+        advice=tuple(_advice(fit)),
         tables=(
             effects_table(effects, caption, leading),
             Table(
@@ -95,72 +92,30 @@ def describe(fit: CausesFit) -> Page:
     return own.joined(fit.page)
 
 
-def _signed(effects: pd.DataFrame, low: str, high: str) -> np.ndarray:
-    return ((effects[low] > 0) | (effects[high] < 0)).to_numpy()
-
-
 def _verdict(
-    fit: CausesFit, regions: Regions, effects: pd.DataFrame, survived: Floats, ranking: Ints
+    fit: CausesFit, regions: Regions, effects: pd.DataFrame, survived: Floats
 ) -> list[str]:
-    index, sentences = fit.index[ranking], []
-    if regions.unbounded.any():
+    sentences = []
+    if fit.unidentified.any():
         sentences.append(
-            f"The effects of {named(fit.index[regions.unbounded])} are not identified, and have no "
-            "finite bounds."
+            f"The effects of {named(fit.index[fit.unidentified])} are not identified"
+            + (
+                ", and have no finite bounds."
+                if fit.r2_causes is None
+                else "; the bounds serve as their intervals."
+            )
         )
     if fit.alternative and (unsure := fit.alternative.unsure) is not None and unsure.any():
         sentences.append(
             f"The proxies do not identify the effects of {named(fit.index[unsure])}. Each has the "
             "default estimate, and its bounds as its interval."
         )
-    if regions.unbounded.all():
+    if fit.unidentified.all() and fit.r2_causes is None:
         return sentences
-    safe, likely = (
-        _signed(effects, *ends)[ranking] for ends in (("bound_low", "bound_high"), ("low", "high"))
-    )
-    signed = [
-        f"{name} ({'+' if value > 0 else '-'})"
-        for name, value in effects["bound_low"].iloc[ranking[safe]].items()
-    ]
-    reach = (
-        "any confounding shared through the factors"
-        if fit.r2 == 1
-        else "shared confounding of the assumed strength"
-    )
-    sentences.append(
-        f"The sign survives {reach} for {named(signed, 8)}."
-        if signed
-        else f"No sign is certain to survive {reach}."
-    )
-    if regions.is_distrusted:
-        return [DISTRUST, *sentences]
-    same_side = (effects["naive"] * effects["estimate"] > 0).to_numpy() | bool(len(fit.nulls))
-    partly = likely & ~safe & (survived * same_side > 0)[ranking]
-    if partly.any():
-        shares = [
-            f"{name} ({percent(share)})"
-            for name, share in zip(index[partly], survived[ranking[partly]], strict=True)
-        ]
-        sentences.append(
-            "It survives confounders that explain up to this share of the outcome's residual "
-            f"variance: {named(shares, 8)}."
-        )
-    if (assumed := likely & ~safe & ~partly).any():
-        sentences.append(
-            f"It rests wholly on the estimate's assumption for {named(index[assumed])}."
-        )
-    if (unclear := ~likely & ~np.isin(ranking, fit.nulls)).any():
-        sentences.append(unsigned_sentence(index[unclear]))
-    if fit.evidence.rank and fit.alternative is None:
-        assert fit.confounding is not None
-        tail = (1 - fit.level) / 2
-        middle, low, high = quantile(
-            squared_norms(fit.confounding), np.array([0.5, tail, 1 - tail])
-        )
-        sentences.append(
-            f"On the estimate's assumption, confounders explain {percent(middle)} of the outcome's "
-            f"residual variance (interval {percent(low)} to {percent(high)})."
-        )
+    sentences += sign_sentences(effects, survived, regions, "outcome")
+    w = fit.confounding
+    if w is not None and w.any() and not (fit.alternative or regions.is_distrusted):
+        sentences.append(found_sentence(np.minimum(squared_norms(w), 1), "outcome", fit.level))
     return sentences
 
 
@@ -170,10 +125,10 @@ def _assumptions(fit: CausesFit, regions: Regions) -> list[str]:
         sentences.append(f"For the estimate: {fit.alternative.premise}.")
     elif rank:
         sentences.append(
-            "For the estimate: the effects are not themselves patterned like the causes' loadings "
-            "on the factors. If they are, the intervals can miss, and the bounds still hold."
+            f"For the estimate: {ASSUMPTION} on the factors. If they are, the intervals can miss, "
+            "and the bounds still hold."
         )
-    else:
+    elif not fit.unidentified.all():
         sentences.append("For the estimate: there is no hidden confounding.")
     shared = (
         f"through the {counted(fit.rank, 'factor')} of the causes" if rank else "between causes"
@@ -202,16 +157,16 @@ def _assumptions(fit: CausesFit, regions: Regions) -> list[str]:
             "enough to explain them. The bounds therefore also cover the case of no nulls."
         )
     elif regions.refuted:
-        sentences.append(refuted_sentence(regions.limit))
+        sentences.append(refuted_sentence(regions.total))
     sentences.append(
         "Effects are the slopes of a regression, and no cause affects another cause or a covariate."
     )
     return sentences
 
 
-def _advice(fit: CausesFit, regions: Regions) -> list[str]:
+def _advice(fit: CausesFit) -> list[str]:
     sentences = []
-    if regions.unbounded.any():
+    if fit.unidentified.any() and fit.r2_causes is None:
         sentences.append(
             "More causes with the same confounders, or a limit on how much of a cause they "
             "explain (`r2_causes`)."

@@ -16,6 +16,7 @@ from deconfounder.core.arrays import (
     matrix_power,
     squared_norms,
 )
+from deconfounder.core.blocks import sum_over_rows
 from deconfounder.core.column_summaries import column_ranges
 from deconfounder.data.arguments import number
 from deconfounder.data.columns import as_number
@@ -51,6 +52,8 @@ class Population:
     unseen: Floats | None = None
     # The covariates, if any, that make `mean_outcome` infinite, whatever number it holds.
     separating: str | None = None
+    # (2, causes): each cause's covariance with its own effect, if that may vary, and its error.
+    modification: Floats | None = None
 
     def is_outside(self, settings: Floats) -> np.ndarray:
         return ((settings < self.ranges[0]) | (settings > self.ranges[1])).any(axis=1)
@@ -67,8 +70,28 @@ class Population:
         )
 
 
+def _modification(study: Study, naive: OutcomeRegression, means: Floats) -> Floats:
+    """How each slope grows with the part of its cause that everything else predicts."""
+    influence, residuals = naive.regression.influence, naive.regression.residuals
+    lengths, causes = squared_norms(influence.T), study.values["causes"]
+
+    def sums(span: slice) -> tuple[Floats, Floats]:
+        own = influence[span] / lengths / naive.projection.root_weights[span, None]
+        scores = influence[span] * residuals[span] * (causes[span] - means - own)
+        scores = cluster_sums(scores, study.clusters)
+        return scores.sum(axis=0), squared_norms(scores.T)
+
+    is_split = study.clusters is None
+    total, variance = sum_over_rows(sums, *causes.shape) if is_split else sums(slice(None))
+    return np.array([total, np.sqrt(variance)])
+
+
 def summarise_population(
-    study: Study, naive: OutcomeRegression, confounding: Confounding, family: Family
+    study: Study,
+    naive: OutcomeRegression,
+    confounding: Confounding,
+    family: Family,
+    constant_effects: bool,
 ) -> Population:
     causes, weights = study.values["causes"], study.projection.root_weights**2 / study.n_rows
     mean = float(weights @ naive.predictor)
@@ -89,6 +112,7 @@ def summarise_population(
         ranges=column_ranges(causes),
         noise=confounding.noise,
         separating=separating_covariates(study, naive),
+        modification=None if constant_effects else _modification(study, naive, means),
     )
     # A user's own model cannot be saved, so its substitute is followed only to first order.
     if (substitute := confounding.substitute) and isinstance(substitute.fit, Fitted):

@@ -4,9 +4,12 @@ from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
+import scipy.sparse
+
 from deconfounder.analyses.many_causes.selection import OUTCOME_ROLES
 from deconfounder.analyses.shared.graphs import Plan, consult
-from deconfounder.data.cause_matrix import is_matrix, with_matrix, with_pairs
+from deconfounder.data.cause_matrix import is_matrix, read_pairs, read_sparse_study, with_matrix
+from deconfounder.data.matrices import MOST_CELLS
 from deconfounder.data.names import Name, as_names, expand
 from deconfounder.data.study import Study, read_study
 from deconfounder.errors import InputError
@@ -26,15 +29,30 @@ def read_causes(
     merge_identical: bool,
     graph: Any,
     covariates: Any,
+    may_stay_sparse: bool,
     **options: Any,
 ) -> tuple[Study, Plan]:
     hints = [name for name in roles["outcome"] if isinstance(name, Hashable)]
     notes: list[str] = []
     if pairs is not None:
-        data, causes, notes = with_pairs(data, hints, pairs, unit, causes)
+        data, causes, cause_names, notes = read_pairs(data, hints, pairs, unit, causes)
     elif unit is not None:
         raise InputError("`unit` matches the rows to `pairs`, which was not given.")
-    elif is_matrix(causes):
+    if scipy.sparse.issparse(causes) and may_stay_sparse and graph is None:
+        n_rows, size = causes.shape
+        # Otherwise least squares exists and fits in memory, and it fills the matrix in.
+        if size > n_rows - 3 >= 10 or n_rows * size > MOST_CELLS:
+            study = read_sparse_study(
+                data,
+                causes,
+                cause_names,
+                roles["outcome"],
+                covariates=covariates,
+                **options | {"stream_seed": None},
+            )
+            plan = consult(None, "many_causes", data, {}, covariates, null_causes)
+            return _finished(study, plan, notes, merge_identical)
+    if is_matrix(causes):
         data, causes = with_matrix(data, hints, causes, cause_names)
     roles = {"causes": as_names(causes) + null_causes + proxy_causes} | {
         role: names for role, names in roles.items() if names
@@ -45,6 +63,12 @@ def read_causes(
     study = read_study(
         plan.data, roles, covariates=plan.covariates, may_be_absent=OUTCOME_ROLES, **options
     )
+    return _finished(study, plan, notes, merge_identical)
+
+
+def _finished(
+    study: Study, plan: Plan, notes: list[str], merge_identical: bool
+) -> tuple[Study, Plan]:
     study = replace(study, notes=[*study.notes, *notes])
     return _merged(study, plan) if merge_identical else (study, plan)
 
@@ -52,8 +76,11 @@ def read_causes(
 def _merged(study: Study, plan: Plan) -> tuple[Study, Plan]:
     values, names = study.values["causes"], study.names["causes"]
     groups: dict[bytes, list[int]] = {}
-    for at, column in enumerate(values.T):
-        groups.setdefault((column + 0.0).tobytes(), []).append(at)
+    packed = scipy.sparse.csc_array(values)
+    for at, span in enumerate(map(slice, packed.indptr[:-1], packed.indptr[1:])):
+        groups.setdefault(packed.indices[span].tobytes() + packed.data[span].tobytes(), []).append(
+            at
+        )
     titles = [
         " & ".join(str(names[at]) for at in group) if group[1:] else names[group[0]]
         for group in groups.values()

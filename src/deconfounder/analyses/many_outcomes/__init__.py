@@ -1,6 +1,6 @@
 """One treatment and many outcomes (Zheng, Wu, D'Amour and Franks 2023)."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from deconfounder.analyses.shared import parameters as p
 
@@ -17,6 +17,7 @@ def many_outcomes(
     covariates: p.Covariates = (),
     null_outcomes: p.Columns = (),
     rank: p.Rank = "auto",
+    method: Literal["auto", "published"] = "auto",
     r2: float | None = None,
     odds: float | None = None,
     benchmark: p.Benchmark = None,
@@ -40,9 +41,13 @@ def many_outcomes(
         The outcomes' columns, or patterns such as "gene_*".
     null_outcomes
         Outcomes that the treatment cannot affect. They reveal confounding, which is removed.
+    method
+        auto averages over the confounding. published is the slides' answer, at the least
+        confounding that explains the nulls.
     r2
-        The strength of confounding: the share of the treatment's residual variance that hidden
-        confounders explain. By default that of the strongest covariate, and at least 0.1.
+        The strength of confounding: the largest share of the treatment's residual variance that
+        hidden confounders may explain. By default the largest of 0.1, that of the strongest
+        covariate, and what the outcomes suggest. 0 adjusts nothing, as in a trial.
     multiple
         How many times as strong as the benchmark the confounders may be.
     whole_residual
@@ -55,12 +60,13 @@ def many_outcomes(
     from deconfounder.analyses.shared.least_squares import require_errors
     from deconfounder.analyses.shared.strength import require_one_strength
     from deconfounder.core.cluster import using
-    from deconfounder.data.arguments import level_and_seed
+    from deconfounder.data.arguments import level_and_seed, one_of
     from deconfounder.data.names import as_names
     from deconfounder.data.study import read_study
     from deconfounder.present.progress import showing_progress
 
     level, seed = level_and_seed(level, seed)
+    one_of("method", method, ["auto", "published"])
     require_one_strength(r2, odds, benchmark, multiple)
     require_errors(errors, cluster)
     null_outcomes = as_names(null_outcomes)
@@ -83,6 +89,7 @@ def many_outcomes(
             cluster=cluster,
             treated=treated,
             may_be_missing=["outcomes"],
+            may_be_constant=["outcomes"],
             stream_seed=seed,
         )
         fit = fit_outcomes(
@@ -95,4 +102,6 @@ def many_outcomes(
             seed=seed,
         )
         exposed = as_names(whole_residual) + plan.whole_residual
-        return plan.noted(fit.assuming(null_outcomes=plan.nulls, whole_residual=exposed))
+        return plan.noted(
+            fit.assuming(null_outcomes=plan.nulls, whole_residual=exposed, method=method)
+        )

@@ -6,13 +6,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from deconfounder.analyses.many_outcomes.answer import Answer
 from deconfounder.analyses.many_outcomes.page import describe
-from deconfounder.analyses.many_outcomes.regions import Regions
 from deconfounder.analyses.shared.bounds import contrast_weights, positions
+from deconfounder.analyses.shared.estimates import arranged
 from deconfounder.analyses.shared.strength import Scale, Strength
-from deconfounder.core.arrays import Floats, Ints, squared_norms
+from deconfounder.core.arrays import Bools, Floats, Ints, squared_norms
 from deconfounder.core.bias.evidence import Evidence
-from deconfounder.data.arguments import number
+from deconfounder.core.bias.model import BiasModel
+from deconfounder.core.bias.strength import radius_to_r2
+from deconfounder.core.blocks import serial_blas
+from deconfounder.data.arguments import number, one_of
+from deconfounder.errors import InputError
 from deconfounder.present.parts import Page
 from deconfounder.results import Result
 
@@ -36,6 +41,11 @@ class OutcomesFit:
     # that of the residuals, if they have no gaps, and of the errors, if it may be another.
     residual_root: Floats | None = None
     score_root: Floats | None = None
+    # What the default method needs. A file without it is of the published method.
+    method: str = "published"
+    models: dict[int, BiasModel] | None = None
+    unidentified: Bools | None = None
+    asked: pd.Index | None = None  # all the outcomes, if some were set aside
 
     def evidence(self, rank: int) -> Evidence:
         evidence = self.by_rank[rank]
@@ -43,8 +53,20 @@ class OutcomesFit:
         exposed[self.whole_residual] = True
         return replace(evidence, exposed=exposed)
 
-    def regions(self, evidence: Evidence) -> Regions:
-        return Regions(evidence, self.nulls, self.strength, self.level)
+    def answer(self, rank: int) -> Answer:
+        unidentified = np.isin(np.arange(len(self.index)), self.whole_residual)
+        if self.unidentified is not None and rank == self.rank:
+            unidentified |= self.unidentified
+        model = self.models[rank] if self.models and self.method == "auto" else None
+        return Answer.of(
+            self.evidence(rank), model, unidentified, self.nulls, self.strength, self.level
+        )
+
+    def _positions(self, given: Any) -> Ints:
+        """Outcomes that were set aside say nothing, whatever is assumed of them."""
+        asked = self.index if self.asked is None else self.asked
+        places = self.index.get_indexer(asked[positions(given, list(asked), "outcome")])
+        return places[places >= 0]
 
     def assuming(
         self,
@@ -56,18 +78,24 @@ class OutcomesFit:
         null_outcomes: Any = None,
         whole_residual: Any = None,
         level: float | None = None,
+        method: str | None = None,
     ) -> Result:
         def outcomes(given: Any, current: Ints) -> Ints:
-            return current if given is None else positions(given, list(self.index), "outcome")
+            return current if given is None else self._positions(given)
 
+        one_of("method", method := method or self.method, ["auto", "published"])
+        if method == "auto" and self.models is None:
+            raise InputError("This result has only the published method. Run the analysis again.")
         fit = replace(
             self,
+            method=method,
             strength=self.scale.resolve(r2, odds, benchmark, multiple, self.strength),
             nulls=outcomes(null_outcomes, self.nulls),
             whole_residual=outcomes(whole_residual, self.whole_residual),
             level=self.level if level is None else number("level", level, 0, 1, "()"),
         )
-        return Result(page=describe(fit), rank=fit.rank, fit=fit)
+        with serial_blas():
+            return Result(page=describe(fit), rank=fit.rank, fit=fit)
 
     def _with_contrasts(self, weights: Floats) -> Evidence:
         evidence = self.evidence(self.rank)
@@ -89,9 +117,11 @@ class OutcomesFit:
         naive = self._with_contrasts(matrix)
         # A null outcome's effect is zero, so it adds nothing to a contrast.
         matrix[:, self.nulls] = 0
-        regions = self.regions(self._with_contrasts(matrix))
-        frame = regions.effects(rows).set_axis(names)
-        frame.insert(0, "naive", naive.naive[rows])
-        frame.insert(1, "naive_se", naive.se[rows])
-        shares = regions.robustness(rows).set_axis(names).add_prefix("rv_factor")
-        return pd.concat([frame, shares], axis=1)
+        answer = self.answer(self.rank)
+        regions = replace(answer.regions, evidence=self._with_contrasts(matrix))
+        unidentified = np.append(answer.unidentified, matrix[:, answer.unidentified].any(axis=1))
+        answer = replace(answer, regions=regions, unidentified=unidentified)
+        frame = answer.effects(rows, answer.model and answer.model.combined(matrix))
+        shares = radius_to_r2(regions.robustness(rows))
+        frame = arranged(frame, naive.naive[rows], naive.se[rows])
+        return frame.assign(rv_factor=shares[0], rv_factor_interval=shares[1]).set_axis(names)

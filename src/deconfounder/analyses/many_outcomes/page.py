@@ -7,19 +7,25 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from deconfounder.analyses.many_outcomes.regions import Regions
+from deconfounder.analyses.many_outcomes.answer import Answer
 from deconfounder.analyses.shared.bounds import (
-    DISTRUST,
+    COLUMNS,
     MOST_SHOWN,
-    agreement_sentences,
     effects_table,
     forest_chart,
-    nulls_disagree,
-    refuted_sentence,
     strength_chart,
-    unsigned_sentence,
 )
-from deconfounder.core.arrays import Floats, Ints
+from deconfounder.analyses.shared.estimates import arranged
+from deconfounder.analyses.shared.regions import Regions
+from deconfounder.analyses.shared.verdict import (
+    ASSUMPTION,
+    agreement_sentences,
+    found_sentence,
+    ranking_of,
+    refuted_sentence,
+    sign_sentences,
+)
+from deconfounder.core.arrays import Floats, Ints, squared_norms
 from deconfounder.core.bias.geometry import quantile
 from deconfounder.core.bias.single_outcome import point_robustness
 from deconfounder.core.bias.strength import radius_to_r2, squared_radius
@@ -30,88 +36,92 @@ from deconfounder.wording import counted, named, percent
 if TYPE_CHECKING:
     from deconfounder.analyses.many_outcomes.fit import OutcomesFit
 
-_MOST_VERDICTS = 5
-
 
 def describe(fit: OutcomesFit) -> Page:
-    regions = fit.regions(fit.evidence(fit.rank))
-    effects, robustness = _effects(fit, regions), _robustness(fit, regions)
+    answer = fit.answer(fit.rank)
+    regions, rows = answer.regions, np.arange(len(fit.index))
+    single = regions.whole(rows).curve_ignoring_nulls(rows, np.array([regions.squared_radius]))[0]
+    effects = arranged(
+        answer.effects(rows),
+        regions.evidence.naive,
+        fit.naive_se,
+        single_low=single[0],
+        single_high=single[1],
+    ).set_axis(fit.index)
+    robustness = _robustness(fit, regions)
     survived = robustness["rv_factor_interval" + ("_nulls" if len(fit.nulls) else "")].to_numpy()
-    signed = ((effects["low"] > 0) | (effects["high"] < 0)).to_numpy()
-    ranking = np.lexsort((-np.abs(effects["estimate"] / fit.spread), -survived * signed))
-    ranking = ranking[~np.isin(ranking, fit.nulls)]
-    shown = ranking[:MOST_SHOWN] if len(ranking) else fit.nulls[:MOST_SHOWN]
-    leading = tuple(ranking[:200].tolist())
-    premise = (
-        "the least confounding that explains the nulls"
-        if len(fit.nulls)
-        else "no hidden confounding"
-    )
+    ranking = ranking_of(effects, survived, regions)
+    shown = ranking[: min(MOST_SHOWN, len(rows) - len(fit.nulls)) or MOST_SHOWN]
+    asked = fit.index if fit.asked is None else fit.asked
+    leading = tuple(asked.get_indexer(fit.index[ranking[:200]]).tolist())
     caption = (
-        f"`estimate` and its {percent(fit.level)} interval (`low`, `high`) assume {premise}. "
-        "`bound_low` and `bound_high` are the worst case at the assumed strength."
+        f"`estimate`, its {percent(fit.level)} interval (`low`, `high`), `p` and `q` assume "
+        f"{_premise(fit, answer)}. `bound_low` and `bound_high` are the worst case at the assumed "
+        "strength."
     )
+    everyone = effects.reindex(asked)
+    if fit.asked is not None:
+        everyone["reason"] = np.where(asked.isin(fit.index), "", "constant or empty")
     tables = (
-        effects_table(effects, caption, leading),
+        effects_table(everyone, caption, leading),
         Table(
             name="robustness",
             title="Robustness values",
-            frame=fit.scale.with_odds(robustness),
+            frame=fit.scale.with_odds(robustness).reindex(asked),
             caption=_robustness_caption(fit),
             leading=leading,
         ),
+        _strength_table(fit, answer),
     )
     charts = (
         forest_chart(
             effects, 1 / fit.spread, "Effect, in standard deviations of each outcome", caption
         ),
-        _strength_chart(fit, regions, shown),
+        _strength_chart(fit, answer, shown),
     )
+    overruled = answer.posterior.overruled if answer.posterior else 0
     own = Page(
-        verdict=tuple(_verdict(fit, regions, effects, survived, ranking[signed[ranking]])),
-        assumptions=tuple(_assumptions(fit, regions)),
-        checks=tuple(agreement_sentences(regions.least)),
+        verdict=tuple(_verdict(fit, answer, effects, survived)),
+        assumptions=tuple(_assumptions(fit, answer)),
+        checks=tuple(agreement_sentences(regions, overruled)),
         advice=tuple(_advice(fit)),
         tables=tables,
         charts=charts,
     )
-    return own.joined(_by_rank(fit, shown), _least_confounding(fit, regions), fit.page)
+    return own.joined(_by_rank(fit, effects, shown), _least_confounding(fit, regions), fit.page)
 
 
-def _effects(fit: OutcomesFit, regions: Regions) -> pd.DataFrame:
-    rows = np.arange(len(fit.index))
-    frame = regions.effects(rows).set_axis(fit.index)
-    frame.insert(0, "naive", regions.evidence.naive)
-    frame.insert(1, "naive_se", fit.naive_se)
-    single = regions.without_nulls().whole(rows).bounds(rows, regions.least.spent + regions.free)
-    frame["single_low"], frame["single_high"] = single
-    return frame
+def _premise(fit: OutcomesFit, answer: Answer) -> str:
+    if answer.posterior:
+        return f"that {ASSUMPTION}"
+    if answer.unidentified.all():
+        return "only the strength of confounding"
+    if answer.model is None and len(fit.nulls):
+        return "the least confounding that explains the nulls"
+    return "no hidden confounding"
 
 
 def _robustness(fit: OutcomesFit, regions: Regions) -> pd.DataFrame:
     evidence, rows = regions.evidence, np.arange(len(fit.index))
     margin = critical_t(evidence.df, fit.level) * evidence.se
-    factor = regions.without_nulls().robustness(rows)
+    factor, suffixes = radius_to_r2(regions.without_nulls.robustness(rows)), ("", "_interval")
     columns = {}
-    for suffix, distance in (
-        ("", np.abs(evidence.naive)),
-        ("_interval", np.abs(evidence.naive) - margin),
-    ):
+    for suffix, shared, lost in zip(suffixes, factor, (0, margin), strict=True):
         columns[f"rv{suffix}"], columns[f"xrv{suffix}"] = point_robustness(
-            np.maximum(distance, 0) / fit.whole_loading
+            np.maximum(np.abs(evidence.naive) - lost, 0) / fit.whole_loading
         )
         # The factors are part of the residual, so only simulation error can reverse these.
         single = columns[f"xrv{suffix}"]
         columns[f"rv_factor{suffix}"] = np.where(
-            evidence.exposed, single, np.maximum(factor[suffix], single)
+            evidence.exposed, single, np.maximum(shared, single)
         )
     if len(fit.nulls):
-        factor, whole = regions.robustness(rows), regions.whole(rows).robustness(rows)
-        for suffix in factor:
-            either = np.maximum(columns[f"rv{suffix}"], whole[suffix].to_numpy())
-            columns[f"rv{suffix}_nulls"] = np.where(np.isin(rows, fit.nulls), 0.0, either)
-            columns[f"xrv{suffix}_nulls"] = whole[suffix].to_numpy()
-            columns[f"rv_factor{suffix}_nulls"] = factor[suffix].to_numpy()
+        both = (radius_to_r2(each.robustness(rows)) for each in (regions, regions.whole(rows)))
+        for suffix, shared, whole in zip(suffixes, *both, strict=True):
+            either = np.maximum(columns[f"rv{suffix}"], whole)
+            columns[f"rv{suffix}_nulls"] = regions.zero_at_nulls(either, rows)
+            columns[f"xrv{suffix}_nulls"] = whole
+            columns[f"rv_factor{suffix}_nulls"] = shared
     return pd.DataFrame(columns, fit.index)
 
 
@@ -126,22 +136,37 @@ def _robustness_caption(fit: OutcomesFit) -> str:
     )
 
 
-def _strength_chart(fit: OutcomesFit, regions: Regions, shown: Ints) -> Chart:
-    steps = fit.scale.steps(fit.strength.r2)
-    r2 = steps["r2"].to_numpy()
-    curves = {"bounds, given the nulls" if len(fit.nulls) else "bounds": regions.curve(shown, r2)}
+def _strength_table(fit: OutcomesFit, answer: Answer) -> Table:
+    shares = [answer.strength.r2, float(radius_to_r2(answer.regions.total))]
+    frame = fit.scale.with_odds(pd.DataFrame({"r2": shares}, ["assumed", "total"]))
+    return Table(
+        name="strength",
+        title="The strength of the bounds",
+        frame=frame.rename(columns={"r2_odds": "odds"}),
+        caption="`total` includes what any nulls need, if the assumed strength is on top of that.",
+    )
+
+
+def _strength_chart(fit: OutcomesFit, answer: Answer, shown: Ints) -> Chart:
+    regions, steps = answer.regions, fit.scale.steps(answer.strength.r2)
+    radii = squared_radius(steps["r2"].to_numpy())
+    name = "bounds, given the nulls" if len(fit.nulls) else "bounds"
+    curves = {name: regions.curve(shown, radii)}
     if len(fit.nulls):
-        curves["without the nulls"] = regions.curve(shown, r2, ignoring_nulls=True)
+        curves["without the nulls"] = regions.curve_ignoring_nulls(shown, radii)
     if not regions.evidence.exposed[shown].all():
-        curves["single-outcome bounds"] = regions.whole(shown).curve(shown, r2, ignoring_nulls=True)
-    marks, on_top = fit.scale.marks(fit.strength.r2), regions.on_top and len(fit.nulls) > 0
+        curves["single-outcome bounds"] = regions.whole(shown).curve_ignoring_nulls(shown, radii)
+    marks, on_top = fit.scale.marks(answer.strength.r2), regions.on_top and len(fit.nulls) > 0
     return strength_chart(fit.index[shown], steps, curves, marks, "treatment", on_top)
 
 
-def _by_rank(fit: OutcomesFit, shown: Ints) -> Page:
+def _by_rank(fit: OutcomesFit, effects: pd.DataFrame, shown: Ints) -> Page:
     if len(fit.by_rank) < 2:
         return Page()
-    frames = [fit.regions(fit.evidence(rank)).effects(shown) for rank in fit.by_rank]
+    frames = [
+        (effects.iloc[shown] if rank == fit.rank else fit.answer(rank).effects(shown))[COLUMNS[2:]]
+        for rank in fit.by_rank
+    ]
     values = np.stack([frame.to_numpy() for frame in frames], axis=1)
     keys = [fit.index[shown].repeat(len(frames)), np.tile(list(fit.by_rank), len(shown))]
     frame = pd.DataFrame(
@@ -198,72 +223,48 @@ def _least_confounding(fit: OutcomesFit, regions: Regions) -> Page:
 
 
 def _verdict(
-    fit: OutcomesFit, regions: Regions, effects: pd.DataFrame, survived: Floats, signed: Ints
+    fit: OutcomesFit, answer: Answer, effects: pd.DataFrame, survived: Floats
 ) -> list[str]:
-    sentences, least = [], 0.0
-    if regions.least.fixed.size:
+    regions, sentences = answer.regions, []
+    if len(fit.nulls) < len(fit.index):
+        sentences += sign_sentences(effects, survived, regions, "treatment", fit.scale.phrase)
+    if regions.least.fixed.size and not regions.is_distrusted:
         least, low, high = _least_r2(fit, regions)
         sentences.append(
             f"For the treatment to have no effect on {named(fit.index[fit.nulls], 4)}, hidden "
             f"confounders must explain {fit.scale.phrase(least)} of its residual variance "
             f"(interval {percent(low)} to {percent(high)})."
         )
-    if len(fit.nulls) == len(fit.index):
-        return sentences or ["Every outcome is a null, so there is no effect to estimate."]
-    if nulls_disagree(regions.least):
-        sentences = [DISTRUST]
-    else:
-        sentences += _signs(fit, regions, effects["estimate"].to_numpy(), survived, signed, least)
-    safe = fit.index[(effects["bound_low"] > 0) | (effects["bound_high"] < 0)]
-    sentences.append(
-        f"At the assumed strength, the bounds exclude zero for {named(safe)}."
-        if len(safe)
-        else "At the assumed strength, every bound holds zero: confounding could explain any of "
-        "these effects."
-    )
-    return sentences
+    elif answer.posterior and not len(fit.nulls):
+        shares = radius_to_r2(squared_norms(answer.posterior.w))
+        sentences.append(found_sentence(shares, "treatment", fit.level))
+    return sentences or ["Every outcome is a null, so there is no effect to estimate."]
 
 
-def _signs(
-    fit: OutcomesFit,
-    regions: Regions,
-    estimate: Floats,
-    survived: Floats,
-    signed: Ints,
-    least: float,
-) -> list[str]:
-    sentences = []
-    for at in signed[:_MOST_VERDICTS]:
-        kind = "any confounders" if regions.evidence.exposed[at] else "shared confounders"
-        limit = (
-            f"{kind} that explain up to {fit.scale.phrase(survived[at])}"
-            + " of the treatment's residual variance" * int(at == signed[0])
-        )
-        if survived[at] > 0.999:
-            limit = "any confounding through the factors, since the nulls fix it"
-        elif survived[at] <= least:
-            limit = "no confounding beyond what the nulls need"
+def _assumptions(fit: OutcomesFit, answer: Answer) -> list[str]:
+    regions, strength, sentences = answer.regions, answer.strength, []
+    if answer.posterior:
         sentences.append(
-            f"{fit.index[at]}: {'positive' if estimate[at] > 0 else 'negative'}. The sign survives "
-            f"{limit}."
+            f"For the estimate: {ASSUMPTION}. If the treatment moves a whole factor, that passes "
+            "for confounding, and only nulls, a stated strength or the bounds guard against it."
         )
-    if len(signed) > _MOST_VERDICTS:
-        sentences.append(f"`.robustness` has this for {len(signed) - _MOST_VERDICTS:,} more.")
-    if len(unsigned := np.setdiff1d(np.delete(np.arange(len(fit.index)), fit.nulls), signed)):
-        sentences.append(unsigned_sentence(fit.index[unsigned]))
-    return sentences
-
-
-def _assumptions(fit: OutcomesFit, regions: Regions) -> list[str]:
-    beyond = ", beyond what the nulls need" if len(fit.nulls) and regions.on_top else ""
-    sentences = [
-        f"Hidden confounders explain at most {fit.scale.phrase(fit.strength.r2)} of the "
-        f"treatment's residual variance{beyond}. That is {fit.strength.source}; the data cannot "
-        "confirm it."
-    ]
+    if answer.unidentified.any():
+        sentences.append(
+            f"Nothing shows how {named(fit.index[answer.unidentified])} may be confounded, so the "
+            "bounds serve as the interval."
+        )
+    total = fit.scale.phrase(float(radius_to_r2(regions.total)))
+    beyond = f" beyond what the nulls need, or {total} in all" * bool(
+        regions.least.fixed.size and strength.is_default
+    )
+    doubt = "effects that cancel the confounding would hide more"
+    sentences.append(
+        f"Hidden confounders explain at most {fit.scale.phrase(strength.r2)} of the treatment's "
+        f"residual variance{beyond}. That is {strength.source}; "
+        f"{doubt if answer.is_learned else 'the data cannot confirm it'}."
+    )
     if regions.refuted:
-        total = radius_to_r2(np.median(regions.least.spent) + squared_radius(fit.strength.r2))
-        sentences.append(refuted_sentence(float(total)))
+        sentences.append(refuted_sentence(float(radius_to_r2(regions.total))))
     if len(fit.nulls):
         sentences.append(f"The treatment has no effect on {named(fit.index[fit.nulls])}.")
     if not regions.evidence.exposed.all():

@@ -8,13 +8,11 @@ import pandas as pd
 
 from deconfounder.analyses.shared.least_squares import labels
 from deconfounder.core.arrays import Floats, Ints
-from deconfounder.core.bias.geometry import LeastConfounding
 from deconfounder.data.arguments import number
 from deconfounder.data.names import Name, as_names, expand, unknown_name
 from deconfounder.errors import InputError
 from deconfounder.present.cells import cell
 from deconfounder.present.parts import Chart, Table
-from deconfounder.wording import named, p_value, percent
 
 COLUMNS = ["naive", "naive_se", "estimate", "low", "high", "bound_low", "bound_high"]
 MOST_SHOWN = 30
@@ -32,12 +30,6 @@ def nest(frame: pd.DataFrame) -> pd.DataFrame:
     frame["bound_low"] = np.minimum(frame["bound_low"], frame["low"])
     frame["bound_high"] = np.maximum(frame["bound_high"], frame["high"])
     return frame
-
-
-def spanning(first: Floats, second: Floats) -> Floats:
-    """The bounds that hold both of two sets, each shaped (..., 2, effects)."""
-    low, high = np.minimum(first, second)[..., 0, :], np.maximum(first, second)[..., 1, :]
-    return np.stack([low, high], axis=-2)
 
 
 def contrast_weights(weights: Any, names: Sequence[Name], kind: str) -> tuple[Floats, pd.Index]:
@@ -133,41 +125,3 @@ def effect_sentence(values: Iterable[float], opening: str) -> str:
         f"{opening}, the effect is {cell(float(estimate))}, with the interval {cell(float(low))} "
         f"to {cell(float(high))}, {finding}."
     )
-
-
-def unsigned_sentence(names: Iterable[Name]) -> str:
-    return f"No sign is evident for {named(names)}: the interval holds zero."
-
-
-def refuted_sentence(total: float) -> str:
-    return (
-        "The nulls refute that strength as a total, so it was added to what they need, giving "
-        f"{percent(total)}."
-    )
-
-
-def agreement_sentences(least: LeastConfounding) -> list[str]:
-    if least.disagreement is None:
-        return []
-    statistic, df, p = least.disagreement
-    test = f"(chi-squared {statistic:.1f} on {df} degrees of freedom, {p_value(p)})"
-    if not nulls_disagree(least):
-        return [f"The nulls agree on one pattern of confounding {test}."]
-    return [
-        f"The nulls disagree {test}: no confounding through the factors explains them all. One of "
-        "them has an effect, or a factor is missing, so the bounds also cover the case of no nulls."
-    ]
-
-
-def nulls_disagree(least: LeastConfounding) -> bool:
-    return least.disagreement is not None and least.disagreement[2] <= 0.01
-
-
-DISTRUST = (
-    "The nulls contradict each other or the model, so the estimates that rest on them should not "
-    "be trusted."
-)
-
-
-def zero_at_nulls(values: Floats, rows: Ints, nulls: Ints) -> Floats:
-    return np.where(np.isin(rows, nulls), 0.0, values)

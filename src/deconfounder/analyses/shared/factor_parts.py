@@ -5,6 +5,7 @@ import pandas as pd
 
 from deconfounder.checks.dependence import Dependence
 from deconfounder.checks.predictive import HeldOut, Trial
+from deconfounder.checks.spectrum import SpectralStructure
 from deconfounder.checks.structure import LinearStructure, RankChoice
 from deconfounder.core.arrays import Floats, signs, squared_norms
 from deconfounder.core.posterior.factor_posterior import Diagnostics
@@ -12,9 +13,12 @@ from deconfounder.factors.gaussian import PPCA, PooledFactorAnalysis
 from deconfounder.present.parts import Chart, Page, Table
 from deconfounder.wording import counted, p_value
 
+# A part of the columns cannot show the weak factors that all of them do.
+_MOST_PICTURED_RANK = 10
 _METHODS = {
     "loo": "the fewest whose leave-one-out score is not clearly below the best",
     "held_out": "chosen by held-out log score",
+    "eigenvalues": "those whose eigenvalues exceed what noise would give, up to the most allowed",
     "given": "as given",
 }
 
@@ -23,6 +27,11 @@ def principal_loadings(loadings: Floats) -> Floats:
     """Rotated so that the first factor explains the most, and each mostly points up."""
     rotated = loadings @ np.linalg.svd(loadings, full_matrices=False)[2].T
     return rotated * signs((rotated**3).sum(axis=0))
+
+
+def orientation(loadings: Floats) -> Floats:
+    """The signs that make each column load positively on the first factor."""
+    return signs(principal_loadings(loadings)[:, 0]) if loadings.size else np.ones(len(loadings))
 
 
 def dependence_sentence(dependence: Dependence) -> str:
@@ -38,7 +47,7 @@ def rank_page(choice: RankChoice) -> Page:
         ", then raised while correlation was left" if choice.raised else ""
     )
     checks = [f"{counted(choice.rank, 'factor')}: {how}."]
-    if choice.method != "given" and len(choice.scores) < 2:
+    if choice.method in ("loo", "held_out") and len(choice.scores) < 2:
         return Page()
     if choice.dependence:
         checks[0] += f" {dependence_sentence(choice.dependence)}"
@@ -138,6 +147,8 @@ def predictive_chart(trial: Trial) -> Chart:
 
 def _predictive_charts(structure: LinearStructure, rank: int) -> tuple[Chart, ...]:
     """On some of the rows and columns, which is plenty for a picture."""
+    if isinstance(structure, SpectralStructure) and rank > _MOST_PICTURED_RANK:
+        return ()
     rows = structure.sample.rows
     width = max(100, 4 * rank)
     columns = np.random.default_rng(structure.seed).permutation(rows.shape[1])[:width]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy.linalg.lapack import dpstrf
@@ -50,6 +50,7 @@ class Evidence:
     exposed: Bools  # (effects,): those whose remainder may be confounding too
     n_draws: int
     seed: int
+    scale_error: float = 0.0  # with `loading_error`, the sd of a factor common to all loadings
 
     @property
     def rank(self) -> int:
@@ -60,12 +61,11 @@ class Evidence:
         return np.sqrt(np.maximum(1 - squared_norms(self.error_root.T), 0))
 
     @cached_property
-    def _noise(self) -> tuple[Floats, Floats, Floats]:
+    def _noise(self) -> tuple[Floats, Floats, Floats, Floats]:
         rng = np.random.default_rng([self.seed, 1])
-        count = self.n_draws
-        shapes = (count, len(self.error_root)), (count, 1), (count, 1, self.rank)
-        shared, own, loading = (rng.standard_normal(shape) for shape in shapes)
-        return shared, own, loading
+        widths = len(self.error_root), 1, self.rank, 1
+        shared, own, loading, scale = (rng.standard_normal((self.n_draws, w)) for w in widths)
+        return shared, own, loading, 1 + self.scale_error * scale
 
     def draws(self, rows: Ints | slice, *, jointly: bool = False, alone: bool = False) -> Draws:
         """Draws for some effects. Each naive estimate follows its t distribution exactly.
@@ -73,26 +73,29 @@ class Evidence:
         Only nulls are used ``jointly``. Other effects are read one at a time, beside the nulls,
         so they can share their own noise; if there are no nulls they are read ``alone``.
         """
-        shared, own, loading = self._noise
-        naive, df = self.naive[rows], self.df[rows]
+        shared, own, shock, scale = self._noise
+        naive, df, error = self.naive[rows], self.df[rows], self.loading_error[rows]
+        rng = np.random.default_rng([self.seed, 2])
         if jointly:
-            rng = np.random.default_rng([self.seed, 2])
             own = rng.standard_normal((self.n_draws, len(naive)))
-            loading = rng.standard_normal((self.n_draws, len(naive), self.rank))
         latent = own if alone else shared @ self.error_root[:, rows] + own * self._own_error[rows]
         places = np.empty(latent.shape[::-1], dtype=np.intp)
         np.put_along_axis(places, latent.T.argsort(axis=1), np.arange(self.n_draws), axis=1)
         # Three digits of the degrees of freedom are plenty, and let effects share quantiles.
         levels, which = np.unique([float(f"{value:.3g}") for value in df], return_inverse=True)
         table = np.array([_t_quantiles(level, self.n_draws) for level in levels])
-        errors = table[which[:, None], places].T * self.se[rows]
-        is_fixed = len(self.loadings) == 1 and not self.loading_error.any()
-        cycle = np.arange(1 if is_fixed else self.n_draws) % len(self.loadings)
+        errors = table[:, places[0]][which] if alone else table[which[:, None], places]
+        naive = naive + errors.T * (self.se[rows] * (signs(naive) if alone else 1))
+        cycle = np.arange(self.n_draws if len(self.loadings) > 1 else 1) % len(self.loadings)
         loadings = self.loadings[:, rows][cycle]
-        if self.loading_error[rows].any():
-            loadings += loading * (self.loading_error[rows] * signs(naive))[:, None]
         private = (self.remainder[:, rows] * self.exposed[rows])[cycle]
-        return Draws(naive + errors * (signs(naive) if alone else 1), loadings, private)
+        if not (error.any() and self.rank):
+            return Draws(naive, loadings, private)
+        if jointly:
+            shocks = rng.standard_normal((self.n_draws, len(error), self.rank))
+            loadings = loadings * scale[..., None] + shocks * error[:, None]
+            return Draws(naive, loadings, np.broadcast_to(private, naive.shape))
+        return Draws(naive, loadings, private, scale, error, shock)
 
     def least_confounding(self, nulls: Ints) -> LeastConfounding:
         nulls = np.sort(nulls)
@@ -108,25 +111,22 @@ class Evidence:
         own_error = self.se[nulls] * np.sqrt(share * df / (df - 2))
         return geometry.least_confounding(self.draws(nulls, jointly=True), own_error)
 
-    def map_draws(self, statistics: Callable[[Draws], Any], rows: Ints, alone: bool) -> Floats:
-        """Stack statistics of each effect's draws, a block of effects at a time."""
-
-        def of_block(span: slice) -> Floats:
-            return np.array(statistics(self.draws(rows[span], alone=alone)))
-
-        return np.hstack(
-            map_blocks(of_block, spans(len(rows), self.n_draws * (min(self.rank, 50) + 4)))
-        )
-
     def summarise(
         self,
         least: LeastConfounding,
         statistics: Callable[[Region], tuple[Floats, ...]],
         rows: Ints,
     ) -> Floats:
-        """The same, of each effect's region."""
-        alone = not least.fixed.size
-        return self.map_draws(lambda draws: statistics(geometry.region(draws, least)), rows, alone)
+        """Stack statistics of each effect's region, a block of effects at a time."""
+
+        def of_block(span: slice) -> Floats:
+            draws = self.draws(rows[span], alone=not least.fixed.size)
+            return np.array(statistics(geometry.region(draws, least)))
+
+        width = least.fixed.shape[2] if len(self.loadings) == 1 else self.rank
+        return np.hstack(
+            map_blocks(of_block, spans(len(rows), self.n_draws * (min(width, 50) + 8)))
+        )
 
     def bounds(
         self, least: LeastConfounding, frees: Sequence[Floats], level: float, rows: Ints

@@ -6,7 +6,6 @@ Arrays have one leading entry per draw, so that the error of ``naive`` and ``L``
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import chdtrc
 
 from deconfounder.core.arrays import Floats, signs, squared_norms
 
@@ -17,6 +16,10 @@ class Draws:
     loadings: Floats  # (draws or 1, effects, factors)
     # (draws, effects): the loading on a confounder that no other effect shares.
     private: Floats
+    # Loadings are ``scale * loadings + error * shock``, too large to form for many effects.
+    scale: Floats | float = 1.0  # (draws, 1)
+    error: Floats | float = 0.0  # (effects,)
+    shock: Floats | None = None  # (draws, factors)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -26,7 +29,7 @@ class LeastConfounding:
     shift: Floats  # (draws, factors): w0
     spent: Floats  # (draws,): its squared length, private directions included
     fixed: Floats  # (draws, factors, r): the directions of w that the nulls determine
-    disagreement: tuple[float, int, float] | None = None  # chi-squared, degrees of freedom, p
+    disagreement: tuple[float, int] | None = None  # chi-squared, and its degrees of freedom
 
 
 def unconstrained(n_draws: int, rank: int) -> LeastConfounding:
@@ -66,12 +69,12 @@ def least_confounding(nulls: Draws, own_error: Floats) -> LeastConfounding:
 
 def _disagreement(
     loadings: Floats, naive: Floats, shift: Floats, surplus: int
-) -> tuple[float, int, float]:
+) -> tuple[float, int]:
     """Test that one ``w`` explains all (weighted) nulls, allowing for the loadings' own error."""
     scale = np.sqrt(1 + (loadings @ np.median(shift, axis=0)).var(axis=0))
     design, target = loadings.mean(axis=0) / scale[:, None], naive.mean(axis=0) / scale
     statistic = float(squared_norms(target - design @ np.linalg.lstsq(design, target)[0]))
-    return statistic, surplus, float(chdtrc(surplus, statistic))
+    return statistic, surplus
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -97,23 +100,23 @@ class Region:
 
 
 def region(effects: Draws, least: LeastConfounding) -> Region:
-    centre, shared = effects.naive, squared_norms(effects.loadings)
+    centre, loadings, shock = effects.naive, effects.loadings, effects.shock
+    shared, is_free = squared_norms(loadings), True
     if least.fixed.size:
-        centre = centre - (effects.loadings @ least.shift[..., None])[..., 0]
-        shared = np.maximum(shared - squared_norms(effects.loadings @ least.fixed), 0)
+        shift = least.shift
+        bias = (
+            shift @ loadings[0].T if len(loadings) == 1 else (loadings @ shift[..., None])[..., 0]
+        )
+        centre = centre - effects.scale * bias
+        if shock is not None:
+            centre -= effects.error * (shock * shift).sum(axis=1, keepdims=True)
+        is_free = squared_norms(least.fixed).min() < 1 - 1e-9
+        shared = (
+            np.maximum(shared - squared_norms(loadings @ least.fixed), 0) if is_free else 0 * shared
+        )
+    if shock is not None and is_free:
+        shared = (effects.scale * np.sqrt(shared) + effects.error * shock[:, :1]) ** 2
     return Region(centre=centre, reach=np.sqrt(shared + effects.private**2), spent=least.spent)
-
-
-def refutes(spent: Floats, squared_radius: float) -> bool:
-    """Whether the nulls need more confounding than a stated total, in most draws."""
-    return bool(np.median(spent) > squared_radius)
-
-
-def free_radius(spent: Floats, squared_radius: float, on_top: bool) -> Floats:
-    """What is left of the squared radius. Bounds must not collapse when the nulls refute it."""
-    if on_top or refutes(spent, squared_radius):
-        return np.full(len(spent), squared_radius)
-    return np.maximum(squared_radius - spent, 0)
 
 
 def quantile(draws: Floats, share: Floats | float) -> Floats:

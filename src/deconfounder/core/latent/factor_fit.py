@@ -50,6 +50,19 @@ def largest_rank(n_columns: int) -> int:
     return math.floor((2 * n_columns + 1 - math.sqrt(8 * n_columns + 1)) / 2)
 
 
+def moderated_noise(factors: Factors, df: float) -> Floats:
+    """Each column's noise variance, on all ``df`` degrees of freedom and not only those left.
+
+    Beside its residuals, a column's loading on each factor is one more measure of its scale, once
+    it is divided by the typical loading.
+    """
+    noise, squares = factors.noise * df / (df - factors.rank), factors.loadings**2
+    for _ in range(3):
+        typical = (squares / noise[:, None]).mean(axis=0) + 1e-300
+        noise = factors.noise + squares @ (1 / typical) / df
+    return noise
+
+
 def noise_information(axes: Floats, ridge: float) -> Floats:
     """Fisher information of the log noise variances, per two rows, with the loadings profiled."""
     information = (np.eye(len(axes)) - axes @ axes.T) ** 2

@@ -1,0 +1,107 @@
+"""The causes and outcome as the model of the rows takes them, dense or sparse."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import scipy.linalg
+import scipy.sparse
+
+from deconfounder.core.arrays import Floats, squared_norms, summing_matrix
+from deconfounder.core.bias.rows import RowModel
+from deconfounder.core.column_summaries import mean_and_variance
+from deconfounder.core.latent.covariance import EXACT_COLUMNS, Covariance
+from deconfounder.core.linear.projection import COLLINEAR
+from deconfounder.data.study import Study
+from deconfounder.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Standardised:
+    """The causes given the covariates are ``(I - basis basis') columns``, with unit variance."""
+
+    columns: Any  # a sparse matrix would fill up if the covariates were taken out of it
+    basis: Floats
+    spread: Floats  # each cause's residual sd
+    df: float
+
+    @classmethod
+    def of(cls, study: Study, residuals: Floats | None = None) -> Self:
+        """``residuals`` are the causes given the covariates, if they are at hand."""
+        causes, projection = study.values["causes"], study.projection
+        df, basis = study.n_rows - projection.rank, np.zeros((study.n_rows, 0))
+        if scipy.sparse.issparse(causes):
+            design = np.column_stack(
+                [np.ones(study.n_rows), study.covariates.expanded(projection.kept)]
+            )
+            basis = scipy.linalg.orth(design * projection.root_weights[:, None])
+            columns = scipy.sparse.csc_array(causes * projection.root_weights[:, None])
+            whole = columns.power(2).sum(axis=0)
+            squares = whole - squared_norms(columns.T @ basis)
+        else:
+            columns = projection.residuals(causes) if residuals is None else residuals
+            squares, whole = squared_norms(columns.T), mean_and_variance(causes)[1] * df
+        if (absorbed := squares <= 100 * COLLINEAR**2 * whole).any():
+            raise InputError(
+                f"Column {study.names['causes'][int(absorbed.argmax())]!r} is constant, or "
+                "determined by the covariates. Leave it out."
+            )
+        spread = np.sqrt(squares / df)
+        return cls(columns * (1 / spread), basis, spread, df)
+
+    def times(self, vectors: Floats) -> Floats:
+        product = self.columns @ vectors
+        return product - self.basis @ (self.basis.T @ product)
+
+    @cached_property
+    def covariance(self) -> Covariance:
+        size = len(self.spread)
+        if size <= EXACT_COLUMNS:
+            return Covariance.of_matrix(
+                self.columns.T @ self.times(np.eye(size)) / self.df, self.df
+            )
+        return _Implied(variances=np.ones(size), count=self.df, causes=self)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _Implied(Covariance):
+    causes: Standardised
+
+    def times(self, vectors: Floats) -> Floats:
+        return self.causes.columns.T @ self.causes.times(vectors) / self.count
+
+
+def _design_effects(study: Study, columns: Any, residuals: Floats) -> Floats:
+    """The robust error of each cause's own slope, over the classical one."""
+    groups = np.arange(study.n_rows) if study.clusters is None else study.clusters
+    robust = (summing_matrix(groups, residuals) @ columns).power(2).sum(axis=0)
+    return np.sqrt(robust / (columns.power(2).sum(axis=0) * np.mean(residuals**2)))
+
+
+def row_model(study: Study, causes: Standardised, loadings: Floats, is_robust: bool) -> RowModel:
+    """``loadings`` are L for standardised causes and unit noise."""
+    y = study.projection.residuals(study.values["outcome"])[:, 0]
+    y_sd, raw = np.sqrt(y @ y / causes.df), study.values["causes"]
+    if y_sd <= COLLINEAR * study.values["outcome"].std():
+        raise InputError(f"The covariates determine {study.names['outcome'][0]!r}. Leave one out.")
+    factors, singular, _ = np.linalg.svd(causes.times(loadings), full_matrices=False)
+    # Indicators and allele counts have natural units: a rare one is not expected to do more.
+    is_natural = np.isin(raw.data if scipy.sparse.issparse(raw) else raw, (0, 1, 2)).all()
+    size = causes.spread / np.sqrt(np.mean(causes.spread**2)) if is_natural else 1.0
+    columns = scipy.sparse.csc_array(causes.columns * size)
+    inflation = np.ones(len(causes.spread))
+    if is_robust:
+        inflation = np.maximum(_design_effects(study, columns, y - factors @ (y @ factors)), 1)
+    return RowModel(
+        values=columns.data,
+        places=columns.indices.astype(np.int32),
+        starts=columns.indptr.astype(np.int64),
+        y=y / y_sd,
+        covariates=causes.basis,
+        factors=factors,
+        signal=singular**2 / max(len(singular), 1),
+        scale=y_sd * size / causes.spread,
+        df=float(causes.df),
+        inflation=inflation,
+    )

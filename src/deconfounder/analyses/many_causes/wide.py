@@ -1,0 +1,145 @@
+"""When there are too few rows for least squares, or a sparse matrix too large to fill in."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+
+from deconfounder.analyses.many_causes.few_rows import Standardised, row_model
+from deconfounder.analyses.many_causes.fit import Alternative, CausesFit, debiased_evidence
+from deconfounder.analyses.many_causes.linear import bias_loadings
+from deconfounder.analyses.many_causes.model import linear_choice, named_trial
+from deconfounder.analyses.many_causes.queries import Population
+from deconfounder.analyses.shared.factor_parts import loadings_page, rank_page
+from deconfounder.analyses.shared.least_squares import residual_sample
+from deconfounder.analyses.shared.models import is_linear
+from deconfounder.checks.spectrum import Spectrum
+from deconfounder.core.arrays import Floats, cluster_sums, squared_norms
+from deconfounder.core.bias.rows import fit_rows
+from deconfounder.core.latent.factor_fit import Factors, moderated_noise
+from deconfounder.core.linear.components import leading_components
+from deconfounder.core.linear.projection import unexplained
+from deconfounder.core.posterior.factor_posterior import FactorDraws
+from deconfounder.data.arguments import rank_or_auto
+from deconfounder.data.study import Study
+from deconfounder.outcomes.ridge import ridge_slopes
+from deconfounder.present.parts import Page
+from deconfounder.present.progress import announce
+from deconfounder.wording import counted
+
+_SPARSITY = (
+    "Least squares cannot separate so many causes, so every column, the bounds included, assumes "
+    "that few have sizeable effects. `naive` is the debiased slope of that sparse regression."
+)
+
+
+def _factors(
+    study: Study, causes: Standardised, model: Any, rank: Any, seed: int
+) -> tuple[Factors, Floats | None, Page]:
+    """The causes' linear model, any other family's reconstruction of them, and the checks."""
+    if scipy.sparse.issparse(causes.columns):
+        spectrum = Spectrum(causes.covariance, causes.df)
+        sizes = f"{counted(spectrum.size, 'cause')} and {counted(study.n_rows, 'row')}"
+        choice = spectrum.choice(rank_or_auto(rank, int(min(spectrum.size, causes.df)) - 2, sizes))
+        return spectrum.factors(choice.rank), None, rank_page(choice)
+    sample = residual_sample(study, causes.columns, causes.df)
+    if is_linear(model):
+        structure, choice = linear_choice(study, sample, model, rank, seed)
+        return structure.mode(choice.rank), None, rank_page(choice)
+    trial = named_trial(study, sample, model, rank, seed)
+    latent = trial.fit.infer(trial.data.values).mean
+    scores = leading_components(study.projection.residuals(latent), latent.shape[1])
+    loadings = causes.columns.T @ scores / np.sqrt(causes.df)
+    expected = study.projection.residuals(trial.fit.reconstruct(latent)[:, : len(loadings)])
+    noise = np.maximum(1 - squared_norms(loadings), 1e-8)
+    return Factors(loadings=loadings, noise=noise), expected / causes.spread, Page()
+
+
+def _published(study: Study, causes: Standardised, expected: Floats) -> Alternative:
+    y = study.projection.residuals(study.values["outcome"])[:, 0]
+    estimate = ridge_slopes(causes.columns - expected, y, causes.df) / causes.spread
+    premise = (
+        "a ridge regression on the causes less their reconstruction (equation 3.18) is the right "
+        "outcome model. It has no valid interval, and the bounds stand in for one"
+    )
+    return Alternative(estimate=estimate, draws=np.zeros((0, 0, len(estimate))), premise=premise)
+
+
+def _population(study: Study, noise: Floats) -> Population:
+    causes, y = study.values["causes"], study.values["outcome"][:, 0]
+    weights = study.projection.root_weights**2 / study.n_rows
+    mean = float(weights @ y)
+    se = float(np.linalg.norm(cluster_sums(weights * (y - mean), study.clusters)))
+    ends = causes.min(axis=0), causes.max(axis=0)
+    return Population(
+        outcome=study.names["outcome"][0],
+        is_real=True,
+        mean_outcome=mean,
+        mean_outcome_se=se,
+        residual_se=se,
+        means=weights @ causes,
+        ranges=np.vstack([end.toarray() if scipy.sparse.issparse(end) else end for end in ends]),
+        noise=noise,
+    )
+
+
+def fit_wide(
+    study: Study,
+    index: pd.Index,
+    model: Any,
+    rank: Any,
+    *,
+    published: bool,
+    is_robust: bool,
+    seed: int,
+) -> CausesFit:
+    causes = Standardised.of(study)
+    announce("Finding the factors of the causes")
+    factors, expected, page = _factors(study, causes, model, rank, seed)
+    noise = moderated_noise(factors, causes.df)
+    loadings = bias_loadings(FactorDraws(loadings=factors.loadings[None], noise=noise[None]))[0]
+    rows = row_model(study, causes, loadings, is_robust)
+    announce("Averaging over the effects and the confounding")
+    fit = fit_rows(rows, np.zeros(len(index), dtype=bool), 1.0, seed)
+
+    y_sd = np.linalg.norm(study.projection.residuals(study.values["outcome"])) / np.sqrt(causes.df)
+    w = np.linalg.lstsq(rows.factors.T @ causes.times(loadings), fit.confounding)[0]
+    loadings = loadings * (y_sd / causes.spread)[:, None]
+    debiased = debiased_evidence(fit, rows, seed)
+    evidence = replace(
+        debiased,
+        naive=fit.debiased + loadings @ w,
+        loadings=loadings[None] * fit.noise_sd * (1 + 2 / np.sqrt(2 * causes.df)),
+    )
+    if published and expected is None:
+        scores = causes.times(factors.loadings / factors.noise[:, None])
+        expected = causes.columns - unexplained(causes.columns, scores)
+    return CausesFit(
+        index=index,
+        rank=factors.rank,
+        evidence=evidence,
+        bounding=None,
+        naive_se=fit.se,
+        spread=causes.spread,
+        own_scale=causes.spread,
+        residual_sd=float(y_sd * fit.noise_sd),
+        unique_share=noise,
+        count=causes.df,
+        unidentified=np.zeros(len(index), dtype=bool),
+        noise_limit=1.0,
+        curvature=None,
+        alternative=_published(study, causes, expected)
+        if published and expected is not None
+        else None,
+        population=_population(study, noise),
+        page=Page(
+            title=f"Effects of {counted(len(index), 'cause')} on {study.names['outcome'][0]}",
+            about=tuple(study.describe()),
+            assumptions=(_SPARSITY,),
+        ).joined(page, loadings_page(factors.loadings, index)),
+        rows=rows,
+        estimate=fit.effects,
+        debiased=debiased,
+    )
