@@ -1,6 +1,6 @@
 """Coverage of the default intervals when errors are clustered, unequal or weighted.
 
-`sensitivity` has the same intervals as `many_outcomes` without nulls.
+`sensitivity` has the same intervals as the published method of `many_outcomes` without nulls.
 """
 
 import numpy as np
@@ -32,7 +32,8 @@ def replicate(setting, seed, n=1000, size=6):
     share = setting.get("share", 0.2 if count == n else 0.5)
     treated = (rng.permutation(count) < share * count)[group].astype(float)
     sd = np.where(treated, setting.get("treated_sd", 1), 1)[:, None]
-    outcomes = treated[:, None] + sd * (noise(1) + noise(size))
+    truth = np.eye(size)[0]
+    outcomes = treated[:, None] * truth + sd * (noise(1) + noise(size))
     causes = noise(1) + noise(size) + 2 * treated[:, None] * (count == n)
     frame = pd.concat(
         [pd.DataFrame(outcomes).add_prefix("y"), pd.DataFrame(causes).add_prefix("a")], axis=1
@@ -41,19 +42,15 @@ def replicate(setting, seed, n=1000, size=6):
         "cluster": group if count < n else None,
         "weights": rng.lognormal(size=n) if "weighted" in setting else None,
     }
+    default = dc.many_outcomes(frame, treatment="t", outcomes="y?", rank=1, **options)
     results = {
-        "many_outcomes": (
-            dc.many_outcomes(frame, treatment="t", outcomes="y?", rank=1, **options),
-            1,
-        ),
-        "many_causes": (
-            dc.many_causes(frame, causes="a?", outcome="y", **options),
-            np.eye(size)[0],
-        ),
+        "published": default.assuming(method="published").effects,
+        "many_outcomes": default.effects,
+        "many_causes": dc.many_causes(frame, causes="a?", outcome="y", **options).effects,
     }
     return {
-        f"{name} %": ((result.effects["low"] <= truth) & (truth <= result.effects["high"])).mean()
-        for name, (result, truth) in results.items()
+        f"{name} %": ((table["low"] <= truth) & (truth <= table["high"])).mean()
+        for name, table in results.items()
     }
 
 

@@ -18,7 +18,7 @@ COVARIATES = ["age", "gender", "education"]
 def replicate(setting, seed):
     simulation = simulate(setting, seed)
     data, truth = simulation.data, simulation.effects[2:-1]
-    slides = dc.many_outcomes(data, **simulation.roles, rank=2, r2=0.5)
+    slides = dc.many_outcomes(data, **simulation.roles, method="published", rank=2, r2=0.5)
     default = dc.many_outcomes(data, **simulation.roles)
     nulls = list(simulation.effects.index.difference(truth.index))
     results = {
@@ -44,6 +44,7 @@ def nhanes(data, rank):
         outcomes=outcomes,
         covariates=COVARIATES,
         rank=rank,
+        method="published",
         standardize=True,
     )
     effects, odds = result.effects, result.benchmarks["odds_observed"]

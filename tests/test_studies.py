@@ -132,8 +132,21 @@ def test_many_causes(row):
 
 def test_many_outcomes(row):
     scores = row("many_outcomes")
-    assert scores["width with a null"] < scores["width"]
-    assert scores["bounds with a null %"] >= 90
+    assert scores["RMSE"] < scores["naive RMSE"] / 2
+    assert scores["interval %"] >= 90 and scores["bounds %"] == 100
+
+
+def test_real_outcomes(row, reference):
+    reference("expression/pickrell.npz")
+    scores = row("real_outcomes", "--only", "pickrell")
+    assert scores["RMSE"] < scores["naive RMSE"] / 2
+    assert scores["false share %"] < 10 and scores["power %"] > 40
+
+
+def test_wide_causes(row, reference):
+    reference("expression/pickrell.npz")
+    scores = row("wide_causes")
+    assert scores["our RMSE"] < 0.85 * scores["trimmed RMSE"] and scores["non-zero %"] >= 80
 
 
 def test_mouse_obesity(study, reference):

@@ -188,14 +188,19 @@ def test_identical_causes_are_merged_on_request():
     assert_same_effects(result, dc.many_causes(simulation.data, **simulation.roles))
 
 
-def test_more_causes_than_rows_get_a_ridge_and_no_intervals():
-    simulation = simulate("linear", 100, n_causes=150, confounding=30)
-    result = dc.many_causes(simulation.data, **simulation.roles)
-    assert "Ridge" in words(result) and np.isinf(
-        result.effects[["low", "high", "bound_low", "bound_high"]]
-    ).all(axis=None)
-    assert rmse(result, simulation.effects) < rmse(result, simulation.effects, "naive")
-    assert result.plot().axes
+@pytest.mark.parametrize("option", ["weights", "rank"])
+def test_an_argument_that_says_nothing_keeps_the_family(option):
+    simulation = simulate("mixture", 1000, n_causes=5)
+    plain = dc.many_causes(simulation.data, **simulation.roles)
+    value = np.ones(1000) if option == "weights" else plain.rank
+    other = dc.many_causes(simulation.data, **simulation.roles, **{option: value})
+    assert "follow a GaussianMixture" in words(other)
+    assert_allclose(other.effects["estimate"], plain.effects["estimate"], atol=0.01)
+
+
+def test_a_log_link_is_not_trusted_with_a_confounder_that_acts_through_the_rates():
+    simulation = dc.simulate.many_causes(4000, model="counts", effects="dense", seed=7)
+    assert coverage(dc.many_causes(simulation.data, **simulation.roles), simulation.effects) >= 0.9
 
 
 def test_overlap_and_pinpointability_match_the_model():

@@ -49,6 +49,20 @@ def test_effects_that_vary_are_averaged_over_everyone():
     assert_allclose(plain["naive"], dc.many_causes(data.dropna(), **options).effects["naive"])
 
 
+def test_the_average_outcome_allows_for_an_effect_that_varies():
+    for seed in range(3):
+        survey = dc.simulate.selected_causes(selection=0, modification=1, seed=seed)
+        free, constant = (
+            dc.many_causes(survey.data, **survey.roles, constant_effects=each)
+            .average_outcome({"food_1": 0.0})
+            .iloc[0]
+            for each in (False, True)
+        )
+        # Everything else has mean zero.
+        assert free["low"] < 0 < free["high"]
+        assert free["high"] - free["low"] > constant["high"] - constant["low"]
+
+
 def test_bounds_grow_when_selection_spreads_the_confounder_out():
     """With no noise of the outcome's own, the truth is at the edge of the bounds."""
     rng = np.random.default_rng(0)

@@ -21,13 +21,19 @@ def run(seed=0, options=None, **setting):
         ({"n_causes": 60, "rank": 5}, 1 / 3, 0.9),
         ({"n_causes": 20, "effects": "dense"}, 1, 0.85),
         ({"n_causes": 20, "confounding": 0}, 1, 0.9),
-        ({"n_causes": 20, "effects": "aligned"}, np.inf, 0),
+        ({"n_causes": 20, "effects": "dense", "confounding": 0}, 2, 0.9),
     ],
 )
 def test_error_and_coverage(setting, ratio, least):
     runs = [run(seed, **setting) for seed in range(4)]
     assert np.mean([rmse(*r) for r in runs]) <= ratio * np.mean([rmse(*r, "naive") for r in runs])
     assert np.mean([coverage(*r) for r in runs]) >= least
+    assert np.mean([coverage(*r, "bound_low", "bound_high") for r in runs]) >= 0.98
+
+
+def test_effects_that_follow_the_loadings_defeat_the_intervals_but_not_the_bounds():
+    runs = [run(seed, effects="aligned") for seed in range(4)]
+    assert np.mean([coverage(*r) for r in runs]) < 0.8
     assert np.mean([coverage(*r, "bound_low", "bound_high") for r in runs]) >= 0.98
 
 
@@ -79,11 +85,12 @@ def test_a_false_null_is_rejected_and_the_bounds_stay_open():
 
 def test_two_causes_have_no_bounds_until_the_user_gives_a_limit():
     result, truth = run(n_causes=2, rank=1, effects="dense", seed=3)
-    assert np.isinf(result.effects[["bound_low", "bound_high"]]).all(axis=None)
+    assert np.isinf(result.effects[["low", "high", "bound_low", "bound_high"]]).all(axis=None)
+    assert (result.effects["p"] == 1).all()
     assert "not identified" in words(result)
     limited = result.assuming(r2_causes=0.9)
     assert np.isfinite(limited.effects).all(axis=None)
-    assert coverage(limited, truth, "bound_low", "bound_high") == 1
+    assert coverage(limited, truth) == coverage(limited, truth, "bound_low", "bound_high") == 1
     with pytest.raises(dc.InputError, match="must explain at least"):
         result.assuming(r2_causes=0.01)
 
@@ -109,7 +116,7 @@ def test_uncorrelated_causes_are_no_proof_of_no_confounding():
 
 def test_bounds_cover_correlation_that_the_rank_leaves():
     result, truth = run(n_causes=12, rank=3, options={"rank": 1})
-    assert "widened" in words(result)
+    assert "widened" in words(result) and coverage(result, truth) >= 0.8
     assert coverage(result, truth, "bound_low", "bound_high") == 1
 
 

@@ -24,7 +24,7 @@ def run_nhanes(data, **options):
 
 @pytest.fixture(scope="module")
 def drinking(nhanes):
-    return run_nhanes(nhanes)
+    return run_nhanes(nhanes, method="published")
 
 
 @pytest.fixture(scope="module")
@@ -132,14 +132,17 @@ def test_surplus_nulls_are_tested_and_fix_the_confounding(simulation, simulated)
     agreed = simulated.assuming(null_outcomes=["outcome_1", "outcome_2", "outcome_10"])
     assert "nulls agree" in words(agreed) and coverage(agreed, simulation.effects) >= 0.9
     wrong = agreed.assuming(null_outcomes=["outcome_1", "outcome_2", "outcome_10", "outcome_5"])
-    assert "nulls disagree" in words(wrong) and "sign survives" not in words(wrong)
+    assert "nulls disagree" in words(wrong) and "should not be trusted" in words(wrong)
     assert coverage(wrong, simulation.effects, "bound_low", "bound_high") == 0.9
 
 
 def test_a_contrast_is_the_analysis_of_the_combined_outcome(simulation, simulated):
     data = simulation.data.assign(gap=lambda d: d["outcome_3"] - 2 * d["outcome_4"])
-    alone = dc.many_outcomes(data, treatment="treatment", outcomes=["gap"], r2=0.5).effects.iloc[0]
-    exposed = simulated.assuming(whole_residual=["outcome_3", "outcome_4"])
+    options = {"r2": 0.5, "method": "published"}
+    alone = dc.many_outcomes(data, treatment="treatment", outcomes=["gap"], **options).effects.iloc[
+        0
+    ]
+    exposed = simulated.assuming(whole_residual=["outcome_3", "outcome_4"], **options)
     contrast = exposed.contrast({"outcome_3": 1, "outcome_4": -2}).loc["outcome_3 - 2 outcome_4"]
     assert_allclose(contrast[:5], alone[:5], rtol=1e-4)
     assert_allclose(contrast[5:7], alone[5:7], atol=0.5 * alone["naive_se"])
@@ -157,7 +160,8 @@ def test_two_outcomes_get_the_single_outcome_bound():
     row = result.effects.loc["a"]
     bias = row["naive_se"] * np.sqrt(1998 * 0.2 / 0.8)
     assert result.rank == 0 and "too few outcomes" in words(result)
-    assert row["bound_high"] == pytest.approx(row["high"] + bias, abs=0.3 * row["naive_se"])
+    top = row["naive"] + 1.96 * row["naive_se"] + bias
+    assert row["high"] == row["bound_high"] == pytest.approx(top, abs=0.3 * row["naive_se"])
 
 
 def test_a_factor_on_two_outcomes_is_not_trusted():

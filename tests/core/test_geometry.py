@@ -27,7 +27,7 @@ def test_bounds_are_the_extremes_of_the_constrained_problem(seed, n_nulls):
     loadings, w = rng.normal(size=(5, 3)), rng.normal(size=3)
     naive, limit = loadings @ w + np.append(np.zeros(4), 1.0), 1.5 * w @ w
     region = pinned(naive, loadings, n_nulls)
-    low, high = region.bounds(geometry.free_radius(region.spent, limit, on_top=False), 0.95)
+    low, high = region.bounds(limit - region.spent, 0.95)
 
     constraints = [optimize.NonlinearConstraint(lambda v: v @ v, -np.inf, limit)]
     if n_nulls:
@@ -62,12 +62,7 @@ def test_surplus_nulls_are_solved_by_generalised_least_squares():
     w = np.linalg.solve(loadings.T @ precision @ loadings, loadings.T @ precision @ naive)
     statistic = (naive - loadings @ w) @ precision @ (naive - loadings @ w)
     assert_allclose(least.shift[0], w)
-    assert_allclose(least.disagreement, (statistic, 4, stats.chi2.sf(statistic, 4)))
-
-
-def test_a_refuted_strength_is_added_to_what_the_nulls_need():
-    assert_allclose(geometry.free_radius(np.array([0.1, 0.2, 0.9]), 0.5, False), [0.4, 0.3, 0])
-    assert_allclose(geometry.free_radius(np.array([0.1, 0.8, 0.9]), 0.5, False), 0.5)
+    assert_allclose(least.disagreement, (statistic, 4))
 
 
 @given(st.floats(0.001, 0.8), st.floats(0.05, 0.95))

@@ -5,7 +5,6 @@ from scipy import stats
 
 from deconfounder import ConvergenceError
 from deconfounder.checks import loo
-from deconfounder.core.bias.sparse_effects import sample_confounding
 from deconfounder.core.latent.covariance import Covariance
 from deconfounder.core.posterior import factor_density, factor_posterior
 from deconfounder.core.posterior.factor_posterior import FactorSampler, sample_unstructured
@@ -88,33 +87,6 @@ def test_psis_loo_matches_the_exact_leave_one_out_density(n):
     assert loo.pointwise_scores(rows, rows[: loo.MOST_ROWS], draws).sum() == pytest.approx(
         sum(exact), abs=0.5
     )
-
-
-@pytest.mark.parametrize("rank", [1, 3])
-def test_confounding_posterior_matches_importance_sampling_from_the_prior(rank):
-    rng, size = np.random.default_rng(rank), 600_000
-    loadings, naive = rng.normal(0, 0.5, (5, rank)), np.array([1.0, 0.3, -0.4, 0.1, 0.6])
-    variance, null = np.full(5, 0.04), np.arange(5) == 3
-    unit = np.sqrt(np.mean(naive**2)) + 0.2
-    w = rng.normal(size=(size, rank))
-    w *= np.sqrt(0.8 * rng.random((size, 1)) ** (1 + (rank == 1))) / np.linalg.norm(
-        w, axis=1, keepdims=True
-    )
-    pi, mu, tau = (
-        rng.random((size, 1)),
-        rng.normal(0, unit, (size, 1)),
-        unit * rng.lognormal(size=(size, 1)),
-    )
-    rest = naive - w @ loadings.T
-    spike = np.where(null, 1, pi) * stats.norm.pdf(rest, 0, 0.2)
-    slab = np.where(null, 0, 1 - pi) * stats.norm.pdf(rest, mu, np.hypot(0.2, tau))
-    weights = (spike + slab).prod(axis=1)
-    effects = slab / (spike + slab) * (rest * tau**2 + mu * 0.04) / (tau**2 + 0.04)
-
-    draws, estimate, _ = sample_confounding(naive, loadings, variance, null, 0.8, 4000, 0)
-    assert_allclose(draws.mean(axis=0), np.average(w, 0, weights), atol=0.03)
-    assert_allclose((draws**2).mean(axis=0), np.average(w**2, 0, weights), atol=0.02)
-    assert_allclose(estimate, np.average(effects, 0, weights), atol=0.025)
 
 
 def test_diagnostics_and_smoothed_weights_agree_with_arviz():

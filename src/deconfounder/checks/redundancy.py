@@ -31,7 +31,7 @@ def _copies(rows: Floats) -> Ints:
 def _entanglement(correlation: Floats) -> float:
     """The sum of squared partial correlations, which independent noise keeps small."""
     precision = np.linalg.inv(correlation + _ROUNDING * np.eye(len(correlation)))
-    return round(float((precision**2 / np.outer(np.diag(precision), np.diag(precision))).sum()), 6)
+    return round(float((precision**2 / np.outer(np.diag(precision), np.diag(precision))).sum()), 2)
 
 
 def _independent(correlation: Floats, df: float) -> Ints:

@@ -20,12 +20,7 @@ def demo(*, seed: int = 0) -> None:
     outcomes = dc.simulate.many_outcomes(seed=seed)
     runs = [
         (causes, dc.many_causes(causes.data, **causes.roles)),
-        (
-            outcomes,
-            dc.many_outcomes(
-                outcomes.data, **outcomes.roles, null_outcomes=["outcome_1", "outcome_2"], r2=0.6
-            ),
-        ),
+        (outcomes, dc.many_outcomes(outcomes.data, **outcomes.roles)),
     ]
     for simulation, result in runs:
         frame = result.effects[COLUMNS]

@@ -25,6 +25,7 @@ class Standardised:
     basis: Floats
     spread: Floats  # each cause's residual sd
     df: float
+    count: float  # the rows that those are worth, given their weights
 
     @classmethod
     def of(cls, study: Study, residuals: Floats | None = None) -> Self:
@@ -48,7 +49,9 @@ class Standardised:
                 "determined by the covariates. Leave it out."
             )
         spread = np.sqrt(squares / df)
-        return cls(columns * (1 / spread), basis, spread, df)
+        return cls(
+            columns * (1 / spread), basis, spread, df, df / np.mean(projection.root_weights**4)
+        )
 
     def times(self, vectors: Floats) -> Floats:
         product = self.columns @ vectors
@@ -59,9 +62,9 @@ class Standardised:
         size = len(self.spread)
         if size <= EXACT_COLUMNS:
             return Covariance.of_matrix(
-                self.columns.T @ self.times(np.eye(size)) / self.df, self.df
+                self.columns.T @ self.times(np.eye(size)) / self.df, self.count
             )
-        return _Implied(variances=np.ones(size), count=self.df, causes=self)
+        return _Implied(variances=np.ones(size), count=self.count, causes=self)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -69,7 +72,7 @@ class _Implied(Covariance):
     causes: Standardised
 
     def times(self, vectors: Floats) -> Floats:
-        return self.causes.columns.T @ self.causes.times(vectors) / self.count
+        return self.causes.columns.T @ self.causes.times(vectors) / self.causes.df
 
 
 def _design_effects(study: Study, columns: Any, residuals: Floats) -> Floats:

@@ -5,13 +5,14 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from deconfounder.analyses.shared.estimates import effects_frame, t_intervals, with_tests
 from deconfounder.analyses.shared.regions import Regions
 from deconfounder.analyses.shared.strength import DEFAULT_RANGE, Strength
 from deconfounder.core.arrays import Bools, Ints, squared_norms
 from deconfounder.core.bias.evidence import Evidence
-from deconfounder.core.bias.geometry import quantile
+from deconfounder.core.bias.geometry import disagreement, quantile
 from deconfounder.core.bias.model import BiasModel, Prior
 from deconfounder.core.bias.posterior import Posterior, average_over_confounding, intervals
 from deconfounder.core.bias.strength import radius_to_r2, squared_radius
@@ -57,13 +58,18 @@ class Answer:
         posterior = average_over_confounding(model, nulls, prior, evidence.n_draws, evidence.seed)
         if posterior is None:
             return cls(regions, strength, unidentified, model)
-        lengths = squared_norms(posterior.w)
-        regions = replace(
-            regions, overdispersion=float(np.median((1 + posterior.strength) / (1 + lengths)))
-        )
+        if regions.least.disagreement and not evidence.exposed[nulls].any():
+            # The model knows of errors beyond the factors' that the nulls have too.
+            variance = model.variance + posterior.strength.mean() * model.loading_variance
+            variance *= model.t_variance
+            test = disagreement(model.loadings[nulls], model.naive[nulls], variance[nulls])
+            regions = replace(regions, least=replace(regions.least, disagreement=test))
         if strength.is_default:
             # The population's confounding differs from the sample's by chance.
-            upper = (np.sqrt(quantile(lengths, 0.95)) + model.count**-0.5) ** 2
+            lengths = squared_norms(posterior.w)
+            shocks = ndtri((np.arange(len(lengths)) + 0.5) / len(lengths))
+            radii = np.sqrt(lengths) + shocks * np.sqrt((1 + lengths / 2) / model.count)
+            upper = quantile(radii, 0.95) ** 2
             upper = min(upper - np.median(regions.least.spent), most)
             if upper > regions.squared_radius:
                 strength = replace(strength, r2=float(radius_to_r2(upper)), source=_LEARNED)

@@ -24,7 +24,6 @@ class Regions:
     is_default: bool = False  # a default strength is on top of what the nulls need
     ceiling: float = np.inf  # the most that is possible
     unbounded: Bools | None = None  # the effects whose loadings are not known
-    overdispersion: float = 1.0  # of the nulls, as all the effects show it
 
     def _refutes(self, squared_radius: float) -> bool:
         """Whether the nulls need more confounding than this total, in most draws."""
@@ -49,7 +48,6 @@ class Regions:
         if self.least.disagreement is None:
             return None
         statistic, df = self.least.disagreement
-        statistic /= self.overdispersion
         return statistic, df, float(chdtrc(df, statistic))
 
     @property

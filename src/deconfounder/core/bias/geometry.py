@@ -51,7 +51,7 @@ def least_confounding(nulls: Draws, own_error: Floats) -> LeastConfounding:
     loadings = np.concatenate([nulls.loadings, own_directions], axis=2) / own_error[:, None]
     naive = nulls.naive / own_error
     system = loadings, naive
-    if surplus := max(count - loadings.shape[2], 0):
+    if surplus := count > loadings.shape[2]:
         # Weighing by the mean keeps each draw's noise from being squared into a bias.
         span = np.linalg.qr(loadings.mean(axis=0))[0]
         system = span.T @ loadings, naive @ span
@@ -63,18 +63,23 @@ def least_confounding(nulls: Draws, own_error: Floats) -> LeastConfounding:
         shift=shift[:, :rank],
         spent=squared_norms(shift),
         fixed=(right * informative[..., None]).mT[:, :rank],
-        disagreement=_disagreement(loadings, naive, shift, surplus) if surplus else None,
+        disagreement=_disagreement(loadings, naive, shift) if surplus else None,
     )
 
 
-def _disagreement(
-    loadings: Floats, naive: Floats, shift: Floats, surplus: int
-) -> tuple[float, int]:
-    """Test that one ``w`` explains all (weighted) nulls, allowing for the loadings' own error."""
-    scale = np.sqrt(1 + (loadings @ np.median(shift, axis=0)).var(axis=0))
-    design, target = loadings.mean(axis=0) / scale[:, None], naive.mean(axis=0) / scale
+def _disagreement(loadings: Floats, naive: Floats, shift: Floats) -> tuple[float, int]:
+    """Of weighted nulls, allowing for the part of the loadings' error that is their own."""
+    mean, biases = loadings.mean(axis=0), loadings @ np.median(shift, axis=0)
+    span = np.linalg.qr(mean)[0]
+    own = (biases - biases @ span @ span.T).var(axis=0) / np.maximum(1 - squared_norms(span), 1e-9)
+    return disagreement(mean, naive.mean(axis=0), 1 + own)
+
+
+def disagreement(loadings: Floats, naive: Floats, variance: Floats) -> tuple[float, int]:
+    """Test that one ``w`` explains all the nulls: chi-squared, and its degrees of freedom."""
+    design, target = loadings / np.sqrt(variance)[:, None], naive / np.sqrt(variance)
     statistic = float(squared_norms(target - design @ np.linalg.lstsq(design, target)[0]))
-    return statistic, surplus
+    return statistic, len(naive) - loadings.shape[1]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

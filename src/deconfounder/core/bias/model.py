@@ -41,6 +41,10 @@ class BiasModel:
     def rank(self) -> int:
         return self.loadings.shape[1]
 
+    @property
+    def t_variance(self) -> Floats:
+        return 1 / (1 - 2 / np.maximum(self.df, 4))
+
     def combined(self, weights: Floats, variance: Floats | None = None) -> Self:
         """The model of weighted sums of the effects, whose errors are by default independent."""
         return replace(

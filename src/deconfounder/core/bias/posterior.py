@@ -15,7 +15,7 @@ from deconfounder.core.roots import first_crossing
 MOST_SAMPLED_EFFECTS = 300
 # Any clear conflict with the nulls overturns these odds. Even ones would let a weak null, which
 # cannot show agreement, widen every interval.
-_ODDS_OF_PATTERN = 0.1
+_ODDS_OF_PATTERN = 0.05
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -45,7 +45,7 @@ def _canonical(
     rotation = np.linalg.eigh(loadings.T @ loadings)[1]
     rotation = rotation * signs(naive @ loadings @ rotation)
     # The likelihood is normal, with the variance of the t distribution that intervals have.
-    squares = scale**2 / (1 - 2 / np.maximum(model.df[order], 4))
+    squares = scale**2 * model.t_variance[order]
     variances = [each[order] * squares for each in (model.variance, model.loading_variance)]
     parts = [naive, loadings, *variances, null[order]]
     if known:
