@@ -119,3 +119,34 @@ def test_an_empty_or_false_attribute_marks_nothing(unset):
     arrows = nx.DiGraph([("u", "a")])
     nx.set_node_attributes(arrows, {"u": 1.0, "a": unset}, "hidden")
     assert dc.Graph(arrows).hidden == ["u"]
+
+
+@pytest.mark.parametrize("kind", ["mag", "pag"])
+def test_an_ancestral_graph_is_not_read_as_a_dag(kind):
+    with pytest.raises(dc.InputError, match=f"a {kind} is an ancestral graph"):
+        dc.Graph(kind + " { x -> y }")
+
+
+def test_dagittys_first_format():
+    nodes = "x E @0,1\r\ny O @2,1\r\nblood%20type A @1,0\r\nu U\r\nv 1\r\n"
+    graph = dc.Graph(nodes + "\r\nx y @1,2\r\nblood%20type x y\r\nu x v\r\n")
+    same = dc.Graph('x -> y; "blood type" -> {x y}; u -> {x v}')
+    assert set(graph.arrows.edges) == set(same.arrows.edges) and graph.hidden == ["u"]
+    assert graph.adjustment_sets() == [["blood type"]] and graph.positions["y"] == (2, 1)
+    with pytest.raises(dc.InputError, match=r"line 7.*'z' is not among the nodes"):
+        dc.Graph(nodes + "\nx z")
+
+
+def test_bare_arrows_take_attributes_but_not_the_marks_of_nodes():
+    graph = dc.Graph('x -> y [pos="1,2"]; z -> x [beta=-0.4, label="a"]')
+    assert set(graph.arrows.edges) == {("x", "y"), ("z", "x")}
+    with pytest.raises(dc.InputError, match="statement of its own"):
+        dc.Graph("x -> y [hidden]")
+
+
+def test_adjusted_nodes_are_in_every_adjustment_set():
+    ends = "x [exposure]; y [outcome]; m [adjusted]; x -> y; "
+    collider = ends + "a -> {x m}; b -> {m y}"
+    assert sorted(map(sorted, dc.Graph(collider).adjustment_sets())) == [["a", "m"], ["b", "m"]]
+    assert dc.Graph(collider, hidden=["a", "b"]).adjustment_sets() == []
+    assert dc.Graph(ends + "x -> m -> y").adjustment_sets() == []

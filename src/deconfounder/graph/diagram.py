@@ -227,17 +227,27 @@ class Graph:
     def adjustment_sets(
         self, treatment: Any = None, outcome: Any = None, most: int = 50
     ) -> list[list[str]]:
-        """Up to ``most`` minimal sets of covariates that remove all bias. ``[[]]`` needs none."""
+        """Up to ``most`` minimal sets of covariates that remove all bias. ``[[]]`` needs none.
+
+        Each holds the nodes that are marked as adjusted.
+        """
         question = self._question(treatment, outcome)
+        adjusted = self._apart(question, adjusted=self.marked("adjusted"))["adjusted"]
         try:
-            question.require_sound([])
+            question.require_sound(adjusted)
         except Obstacle:
             return []
         cuts = minimal_separators(
-            question.cut, question.causes, question.outcomes, question.allowed(), self.selection
+            question.cut,
+            question.causes,
+            question.outcomes,
+            question.allowed() - set(adjusted),
+            [*self.selection, *adjusted],
         )
         found = islice(cuts, whole_number("most", most, 1))
-        return sorted((self.in_order(set(cut)) for cut in found), key=lambda cut: (len(cut), cut))
+        return sorted(
+            (self.in_order({*cut, *adjusted}) for cut in found), key=lambda cut: (len(cut), cut)
+        )
 
     def is_adjustment_set(self, treatment: Any, outcome: Any, covariates: Any) -> bool:
         """Whether adjusting for exactly these covariates removes all bias."""

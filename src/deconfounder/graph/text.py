@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from deconfounder.errors import InputError
 from deconfounder.wording import listed
@@ -20,6 +21,9 @@ _TOKEN = re.compile(
     |(?P<sign>[{}\[\];,=:+])""",
     re.VERBOSE | re.DOTALL,
 )
+_LEGACY_NODE = re.compile(
+    r"^\s*([^\s{};<>]+)(?:[ \t]+([EOAU]+|\d+))?(?:[ \t]+@(\S+))?[ \t\r]*$", re.MULTILINE
+)
 _ANGLE = re.compile("[<>]")
 _KINDS = {"dag", "pdag", "mag", "pag", "digraph", "graph"}
 _MARKS = {
@@ -29,7 +33,8 @@ _MARKS = {
     "outcome": ("outcome", "o", "target"),
     "adjusted": ("adjusted", "a"),
 }
-_READ = {"dir", "style", "pos", "observed", *(key for keys in _MARKS.values() for key in keys)}
+_OF_ARROWS = {"dir", "style", "pos"}
+_READ = {*_OF_ARROWS, "observed", *(key for keys in _MARKS.values() for key in keys)}
 _NO = {"false", "no", "0", "0.0"}
 
 Attributes = dict[str, str]
@@ -143,6 +148,11 @@ class _Parser:
         start = int(self.keyword() == "strict")
         brace = start + 1 + (self.peek(start + 1).kind in ("word", "text"))
         if self.keyword(start) in _KINDS and self.peek(brace).kind == "{":
+            if self.keyword(start) in ("mag", "pag"):
+                raise self.fail(
+                    f"a {self.keyword(start)} is an ancestral graph, whose arrows may hide common "
+                    "causes. Give a dag, with those causes as hidden nodes"
+                )
             self.language = "dot" if self.keyword(start).endswith("graph") else "dagitty"
             self.place = brace
             self.group({"node": {}, "edge": {}}, 0)
@@ -205,10 +215,11 @@ class _Parser:
         while arrow := self.accept("arrow"):
             arrows.append(arrow.value)
             ends.append(self.end(defaults, depth))
-        if self.language == "bare" and arrows and self.peek().kind == "[":
+        start, attributes = self.peek().at, self.attributes()
+        if self.language == "bare" and arrows and attributes.keys() - _OF_ARROWS:
             # It reads as a mark on the last node, but would be one on the arrow.
-            raise self.fail("mark a node in a statement of its own, as in u [hidden]")
-        attributes = self.attributes()
+            problem = "mark a node in a statement of its own, as in u [hidden]"
+            raise _mistake(self.text, start, problem)
         for left, arrow_sign, right in zip(ends, arrows, ends[1:], strict=False):
             self.join(left, arrow_sign, right, defaults["edge"] | attributes)
         for name in [] if arrows else ends[0]:
@@ -245,10 +256,35 @@ class _Parser:
         pairs.extend((tail, head) for tail in left for head in right)
 
 
+def _is_legacy(text: str) -> bool:
+    """dagitty's first format has a line for each node, an empty line, and then their children."""
+    nodes, *children = re.split(r"\n\s*\n", text.strip(), maxsplit=1)
+    return (
+        bool(children)
+        and not re.search("->|<-|[{[]", text)
+        and all(map(_LEGACY_NODE.fullmatch, nodes.splitlines()))
+    )
+
+
+def _legacy(text: str) -> Sketch:
+    nodes, children = re.split(r"\n\s*\n", text.strip(), maxsplit=1)
+    sketch = Sketch()
+    for name, status, place in _LEGACY_NODE.findall(nodes):
+        marks = {letter.lower(): "yes" for letter in status if letter.isalpha()}
+        sketch.nodes[unquote(name)] = marks | {"pos": place}
+    for line in filter(str.strip, children.splitlines()):
+        # A place after a child is only where its arrow bends.
+        parent, *others = names = [unquote(word) for word in line.split() if word[0] != "@"] or [""]
+        if unknown := [name for name in names if name not in sketch.nodes]:
+            raise _mistake(text, text.rindex(line), f"{unknown[0]!r} is not among the nodes above")
+        sketch.arrows.extend((parent, child) for child in others)
+    return sketch
+
+
 def parse(text: str) -> Sketch:
     if len(text) > MOST_CHARACTERS:
         raise InputError(
             f"The text is over the limit of {MOST_CHARACTERS:,} characters. Group arrows as in "
             "u -> {a b}, or give pairs in Python."
         )
-    return _Parser(text).graph()
+    return _legacy(text) if _is_legacy(text) else _Parser(text).graph()
