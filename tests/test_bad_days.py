@@ -6,8 +6,10 @@ import subprocess
 import sys
 import textwrap
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import matplotlib
 import pytest
 from support import ANALYSES, survey
 
@@ -191,3 +193,43 @@ def test_kernels_run_where_nothing_can_be_cached():
         print(dot(np.ones(3), np.arange(3.0)))
     """
     assert python(code).communicate(timeout=100)[0].endswith("3.0\n")
+
+
+def test_kernels_run_where_the_cache_is_full(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
+    code = """
+        import resource, numpy as np
+        from deconfounder.core.compiled import dot
+        resource.setrlimit(resource.RLIMIT_FSIZE, (50, 50))
+        print(dot(np.ones(3), np.arange(3.0)))
+    """
+    assert python(code).communicate(timeout=100)[0].endswith("3.0\n")
+
+
+def command(*flags, **options):
+    words = [sys.executable, "-m", "deconfounder", "sensitivity", "data.csv", *flags]
+    return subprocess.run(words, stderr=subprocess.PIPE, timeout=100, check=False, **options)
+
+
+def test_a_full_standard_output_gets_a_message():
+    with Path("/dev/full").open("w") as full:
+        done = command(*FLAGS, stdout=full)
+    assert done.returncode == 2
+    assert done.stderr == b"deconfounder: Cannot write the output: No space left on device.\n"
+
+
+def test_redirected_output_keeps_names_that_a_code_page_lacks():
+    survey().rename(columns={"a": "体重"}).to_csv("data.csv")
+    windows = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    done = command("--treatment", "t", "--outcome", "体重", stdout=subprocess.PIPE, env=windows)
+    assert done.returncode == 0 and "体重" in done.stdout.decode()
+
+
+def test_reports_drawn_in_threads_are_the_same():
+    result, before = ANALYSES["sensitivity"]("data.csv"), dict(matplotlib.rcParams)
+    names = [f"{at}.html" for at in range(3)]
+    result.report("alone.html")
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(result.report, names))
+    assert {Path(name).read_text() for name in names} == {Path("alone.html").read_text()}
+    assert dict(matplotlib.rcParams) == before

@@ -1,5 +1,6 @@
 """The substitute confounder as a step of a scikit-learn pipeline."""
 
+from dataclasses import fields, is_dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +10,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from deconfounder.analyses.check import choose_rank
 from deconfounder.core.arrays import Floats
+from deconfounder.errors import InputError
 from deconfounder.factors import PPCA, FactorAnalysis, FactorModel
+from deconfounder.wording import listed
 
 
 class SubstituteConfounder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -27,6 +30,25 @@ class SubstituteConfounder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
 
     def __init__(self, model: FactorModel | None = None):
         self.model = model
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        found = super().get_params(deep)
+        if deep and is_dataclass(self.model):
+            found |= {f"model__{f.name}": getattr(self.model, f.name) for f in fields(self.model)}
+        return found
+
+    def set_params(self, **params: Any) -> Self:
+        """A model's settings are frozen, so ``model__rank`` and the like replace the model."""
+        model: Any = params.get("model", self.model)
+        model = FactorAnalysis(rank=1) if model is None else model
+        nested = [key for key in params if key.startswith("model__") and is_dataclass(model)]
+        if settings := {key.removeprefix("model__"): params.pop(key) for key in nested}:
+            if unknown := settings.keys() - {field.name for field in fields(model)}:
+                raise InputError(
+                    f"{type(model).__name__} has no setting {listed(sorted(unknown))}."
+                )
+            params["model"] = replace(model, **settings)
+        return super().set_params(**params)
 
     def _validated(self, causes: Any, reset: bool) -> Any:
         least = 3 if reset else 1

@@ -144,3 +144,18 @@ def test_missing_entries_and_empty_rows(case):
 def test_it_passes_its_own_check(case):
     model, data, _ = case
     assert 0.35 < dc.check(model, data).scores["predictive_score"].iloc[0] < 0.65
+
+
+@pytest.mark.parametrize("model", [None, dc.factors.PPCA(rank=1)])
+def test_a_grid_search_tunes_the_models_rank(model):
+    from sklearn.linear_model import LinearRegression
+    from sklearn.model_selection import GridSearchCV
+    from sklearn.pipeline import Pipeline
+
+    rng = np.random.default_rng(0)
+    hidden = rng.normal(size=(300, 2))
+    causes = hidden @ (rng.normal(size=(2, 8)) * [[3], [1]]) + 0.3 * rng.normal(size=(300, 8))
+    steps = Pipeline([("z", dc.SubstituteConfounder(model)), ("y", LinearRegression())])
+    search = GridSearchCV(steps, {"z__model__rank": [1, 2]}, cv=3).fit(causes, hidden[:, 1])
+    assert search.best_estimator_.get_params()["z__model__rank"] == 2
+    assert steps["z"].model is model

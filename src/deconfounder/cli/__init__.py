@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -50,6 +51,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # Imports and drawing make millions of objects that live on, which the collector would rescan.
     gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)
+    for stream in (sys.stdout, sys.stderr):
+        # Redirected on Windows, they would otherwise have a code page that lacks most letters.
+        if isinstance(stream, io.TextIOWrapper) and not stream.isatty():
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         build_app()(arguments, exit_on_error=False)
         sys.stdout.flush()
@@ -60,6 +65,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(2 if isinstance(error, dc.InputError) else 1)
     except KeyboardInterrupt:
         sys.exit(130)
-    except BrokenPipeError:
-        # The reader, such as `head`, has had enough; Python would complain again on exit.
+    except OSError as error:
+        # Python would try again on exit to write what is left.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        # A reader such as `head` has only had enough.
+        if not isinstance(error, BrokenPipeError):
+            what = f"use '{error.filename}'" if error.filename else "write the output"
+            print(f"deconfounder: Cannot {what}: {error.strerror or error}.", file=sys.stderr)
+            sys.exit(2)

@@ -3,24 +3,38 @@
 import math
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import numba
 import numpy as np
-from numba.core import event
+from numba.core import caching, event
 
 from deconfounder.core.arrays import Floats
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+class _OptionalCache(caching.FunctionCache):  # type: ignore[misc]
+    """A full disk, or another user's files, cost only the time to compile again."""
+
+    def load_overload(self, *arguments: Any) -> Any:
+        with suppress(OSError):
+            return super().load_overload(*arguments)
+
+    def save_overload(self, *arguments: Any) -> None:
+        with suppress(OSError):
+            super().save_overload(*arguments)
+
+
 def kernel(function: Function) -> Function:
     """Compile on first use and cache on disk. Infinities and NaN keep their meaning."""
     options = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "arcp"}}
-    try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # neither the package's folder nor the user's cache can be written
-        return numba.njit(**options)(function)
+    compiled: Any = numba.njit(**options)(function)
+    # numba raises this where neither the package's folder nor the user's cache can be written.
+    with suppress(RuntimeError):
+        compiled._cache = _OptionalCache(function)
+    return compiled
 
 
 def inlined(function: Function) -> Function:

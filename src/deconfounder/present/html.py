@@ -24,9 +24,7 @@ def _sentence(text: str) -> Markup:
 
 def _picture(chart: Chart) -> str:
     """As an image, in which nothing can run. The browser sets the text, in any script."""
-    import matplotlib
-
-    from deconfounder.present.charts import draw
+    from deconfounder.present.charts import draw, using_settings
 
     buffer = io.BytesIO()
     settings = {
@@ -35,7 +33,7 @@ def _picture(chart: Chart) -> str:
         "figure.constrained_layout.use": False,
         "figure.autolayout": False,
     }
-    with matplotlib.rc_context(settings), warnings.catch_warnings():  # type: ignore[arg-type]
+    with using_settings(settings), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         # Left to itself, savefig draws the whole figure once more in order to lay it out.
         figure = draw(chart)

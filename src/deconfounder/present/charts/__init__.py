@@ -1,6 +1,9 @@
 """Draw a chart with matplotlib, without touching pyplot or the user's settings."""
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import matplotlib
 
@@ -42,8 +45,18 @@ KINDS: dict[str, Callable[[Picture, Chart], None]] = {
 }
 
 
+# matplotlib has one set of settings for all threads.
+_SETTINGS = threading.RLock()
+
+
+@contextmanager
+def using_settings(settings: Any) -> Iterator[None]:
+    with _SETTINGS, matplotlib.rc_context(settings):
+        yield
+
+
 def draw(chart: Chart) -> Picture:
-    with matplotlib.rc_context(STYLE):
+    with using_settings(STYLE):
         figure = Picture(figsize=(8, 4.5), layout="constrained")
         figure.suptitle(label(chart.title, 85), fontweight="bold", fontsize=11)
         KINDS[chart.kind](figure, chart)
