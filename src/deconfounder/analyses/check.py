@@ -8,7 +8,9 @@ if TYPE_CHECKING:
     from deconfounder.results import Result
 
 
-def check(model: "FactorModel | Sequence[FactorModel]", data: Any, *, seed: int = 0) -> "Result":
+def check(
+    model: "FactorModel | Sequence[FactorModel]", data: Any, *, missing: Any = None, seed: int = 0
+) -> "Result":
     """Held-out checks of a factor model, or of several side by side, on an array, frame or file.
 
     The result's ``scores`` table has the thesis's predictive score, the held-out log score per
@@ -23,7 +25,7 @@ def check(model: "FactorModel | Sequence[FactorModel]", data: Any, *, seed: int 
     )
     from deconfounder.checks.predictive import HeldOut, Trial
     from deconfounder.data.arguments import whole_number
-    from deconfounder.data.matrices import read_matrix, require_usable
+    from deconfounder.data.matrices import read_checked_matrix
     from deconfounder.errors import InputError
     from deconfounder.factors import FactorModel
     from deconfounder.present.parts import Page
@@ -38,8 +40,7 @@ def check(model: "FactorModel | Sequence[FactorModel]", data: Any, *, seed: int 
         raise InputError(
             "`model` must be an unfitted factor model, such as FactorAnalysis(rank=3)."
         )
-    values, names = read_matrix(data)
-    require_usable(values, names)
+    values = read_checked_matrix(data, missing)
     held_out = HeldOut(values, whole_number("seed", seed))
     if not len(held_out.rows):
         raise InputError(f"{counted(len(values), 'row')} are too few to hold any entries out.")
@@ -57,11 +58,11 @@ def check(model: "FactorModel | Sequence[FactorModel]", data: Any, *, seed: int 
             dependence_sentence(best.dependence) + " Try more factors." * best.dependence.remains,
             f"The predictive score {'passes' if best.predictive_score > 0.1 else 'fails'} the "
             "thesis's threshold of 0.1. Passing says little: it is near 0.5 at almost any rank.",
-        ),
-        checks=tuple(
-            f"{type(t.model).__name__} stopped before it converged."
-            for t in trials
-            if not t.fit.converged
+            *(
+                f"{type(t.model).__name__} stopped before it converged."
+                for t in trials
+                if not t.fit.converged
+            ),
         ),
         tables=(table,),
         charts=(predictive_chart(best),),
@@ -69,7 +70,7 @@ def check(model: "FactorModel | Sequence[FactorModel]", data: Any, *, seed: int 
     return Result(page=page, rank=best.model.rank)
 
 
-def choose_rank(data: Any, *, seed: int = 0) -> "Result":
+def choose_rank(data: Any, *, missing: Any = None, seed: int = 0) -> "Result":
     """The number of factors for a factor analysis of an array, frame or file, as ``rank``.
 
     It is the best by held-out log score, raised while the residuals are still correlated.
@@ -84,16 +85,17 @@ def choose_rank(data: Any, *, seed: int = 0) -> "Result":
     from deconfounder.core.latent.factor_rows import Sample
     from deconfounder.core.linear.components import effective_count
     from deconfounder.data.arguments import whole_number
-    from deconfounder.data.matrices import read_matrix, require_usable
+    from deconfounder.data.matrices import read_checked_matrix
     from deconfounder.results import Result
 
-    values, names = read_matrix(data)
-    require_usable(values, names)
+    values = read_checked_matrix(data, missing)
     rows, df = (values - np.nanmean(values, axis=0)) / np.nanstd(values, axis=0), len(values) - 1
     sample = Sample(rows, df, df, effective_count(np.nan_to_num(rows), df, None))
     with blas_for(rows.shape[1]):
         choice = LinearStructure(sample, None, whole_number("seed", seed)).choose_by_held_out()
     page = rank_page(choice)
     tables = tuple(replace(table, in_summary=True) for table in page.tables)
-    page = replace(page, title="Choice of rank", verdict=page.checks, checks=(), tables=tables)
+    page = replace(
+        page, title="Choice of rank", verdict=page.verdict + page.checks, checks=(), tables=tables
+    )
     return Result(page=page, rank=choice.rank)

@@ -1,5 +1,6 @@
 """Turn one column into numbers or codes, or say exactly what is wrong with it."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,11 +9,14 @@ import pandas as pd
 from deconfounder.core.arrays import Bools, Floats, Ints
 from deconfounder.core.column_summaries import column_ranges
 from deconfounder.data.files.spelling import parse_numbers, tidy_text
+from deconfounder.data.labels import ValueLabel, near_duplicates
 from deconfounder.data.names import Name
 from deconfounder.errors import InputError
 from deconfounder.wording import counted, listed
 
 _ANSWERS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+_UNTREATED = re.compile(r"control|placebo|untreated|unexposed|comparison|^(not?|none)\b", re.I)
+_DECLARE = "If they mean that a value is missing, list them in `missing`."
 LARGEST_VALUE = 1e30
 _DECORATED = "[<>=~\u2264\u2265$\u20ac\u00a3 ]*[-+]?[\\d.,]+ ?[%$\u20ac\u00a3]?"
 
@@ -46,6 +50,11 @@ def as_number(value: object) -> object:
     return value if np.isnan(parsed) else parsed
 
 
+def _numbers_behind(column: pd.Series) -> list[float]:
+    """Of a categorical column's levels, if they are a file's labels for numbers."""
+    return [level.code for level in column.cat.categories if isinstance(level, ValueLabel)]
+
+
 def _text_as_numbers(column: pd.Series) -> Floats:
     if isinstance(column.dtype, pd.CategoricalDtype) and column.nunique() > 2:
         raise InputError(
@@ -54,9 +63,11 @@ def _text_as_numbers(column: pd.Series) -> Floats:
             "numbers, or make a 0/1 column for each contrast with a reference level."
         )
     values, stray = _parsed(column)
-    if stray.any():
-        raise _stray_value(column, stray, "Correct them, or leave them empty.")
-    return values
+    if not stray.any():
+        return values
+    if isinstance(column.dtype, pd.CategoricalDtype) and (behind := _numbers_behind(column)):
+        return np.append(behind, np.nan)[column.cat.codes]
+    raise _stray_value(column, stray, f"Correct them, or leave them empty. {_DECLARE}")
 
 
 def numbers(frame: pd.DataFrame, names: Sequence[Name], allow_empty: bool = False) -> Floats:
@@ -163,7 +174,7 @@ def is_categorical(column: pd.Series) -> bool:
     values, stray = _parsed(column)
     if measurements > 10 or np.count_nonzero(~np.isnan(values)) > stray.sum():
         fix = f"Correct them, or if these are categories write C(`{column.name}`) in a formula."
-        raise _stray_value(column, stray, fix)
+        raise _stray_value(column, stray, f"{fix} {_DECLARE}")
     return True
 
 
@@ -179,15 +190,23 @@ def treatment_values(column: pd.Series, treated: object) -> tuple[Floats, str]:
         values = numbers(column.to_frame(), [name])[:, 0]
         return values, dose_contrast(name, values)
     found, levels = codes(column)
+    near_duplicates(name, levels, "rename them")
     if len(levels) != 2:
         raise InputError(
             f"Treatment {name!r} has {counted(len(levels), 'level')} ({listed(levels)}). Keep the "
-            "rows of the two levels to compare, or give a dose as numbers."
+            "rows of the two levels to compare, or give a dose as numbers. Any level that means "
+            "no answer goes in `missing`."
         )
-    if treated is None and getattr(column.dtype, "ordered", False):
+    behind = [getattr(level, "code", level) for level in levels]
+    is_ordered = getattr(column.dtype, "ordered", False) or behind == [0, 1] != levels
+    # An order may be only that of a file's numbers, so it cannot make the controls the treated.
+    if treated is None and is_ordered and not _UNTREATED.search(str(levels[1])):
         treated = levels[1]
-    matches = [level == treated or _spelling(level) == _spelling(treated) for level in levels]
-    if not any(matches):
+    matches = [
+        level == treated or _spelling(treated) in (_spelling(level), _spelling(number))
+        for level, number in zip(levels, behind, strict=True)
+    ]
+    if treated is None or not any(matches):
         raise InputError(
             f"Treatment {name!r} has the levels {listed(levels)}. Say which of them is the "
             "treated one with `treated`."

@@ -12,6 +12,7 @@ import pandas as pd
 from deconfounder.core.arrays import Bools, Floats, Ints, renumbered
 from deconfounder.data import columns
 from deconfounder.data.formulas import require_arithmetic
+from deconfounder.data.labels import near_duplicates
 from deconfounder.data.matrices import MOST_CELLS
 from deconfounder.data.names import Name, as_names
 from deconfounder.errors import InputError
@@ -148,6 +149,10 @@ def _add_formula(wanted: Request, text: str, present: set[Name]) -> None:
             wanted.inputs.extend(sorted(map(str, variables)))
 
 
+def as_they_are(name: Name) -> str:
+    return f"write C(`{name}`) in a formula"
+
+
 class Encoder:
     """Reads the columns first, so that rows with gaps are settled before anything is expanded."""
 
@@ -161,9 +166,13 @@ class Encoder:
         self.wanted, self.is_part = wanted, known is not None
         self.values: dict[Name, Floats] = {}
         self.levels = known or {}
+        self.notes: list[str] = []
         for name in dict.fromkeys(wanted.names):
-            if not self.is_part and (name in wanted.forced or columns.is_categorical(frame[name])):
+            if not self.is_part and name in wanted.forced:
                 self.levels[name] = columns.codes(frame[name])
+            elif not self.is_part and columns.is_categorical(frame[name]):
+                self.levels[name] = columns.codes(frame[name])
+                self.notes += near_duplicates(name, self.levels[name][1], as_they_are(name))
             is_number = frame[name].dtype.kind in "biuf" and (
                 not self.is_part or name in wanted.plain
             )
@@ -171,6 +180,11 @@ class Encoder:
                 self.values[name] = columns.numbers(frame[name].to_frame(), [name], self.is_part)[
                     :, 0
                 ]
+
+    @property
+    def measured(self) -> dict[Name, Floats]:
+        """The columns that count as numbers."""
+        return {name: values for name, values in self.values.items() if name not in self.levels}
 
     def missing(self) -> dict[Name, Bools]:
         gaps = {name: found < 0 for name, (found, _) in self.levels.items()}

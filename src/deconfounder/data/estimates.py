@@ -21,15 +21,20 @@ def is_table(data: Any) -> bool:
 
 
 def labelled_table(data: Any, fields: list[Name]) -> pd.DataFrame:
-    """A table whose rows are named by its index, or else by its first column of text."""
+    """These fields, or all if there are none. The rows are named by the index, or else by the
+    first column of text."""
     source = open_table(data, fields)
-    frame = source.read(source.columns)
-    text = [
-        name for name, dtype in frame.dtypes.items() if dtype.kind in "OUT" and name not in fields
-    ]
+    wanted = [name for name in source.columns if name in fields or not fields]
+    frame = source.read(wanted or source.columns[:1])
     # Row numbers are no names, even after rows were filtered or sorted.
-    is_numbered = frame.index.name is None and frame.index.dtype.kind in "iu"
-    return frame.set_index(text[0]) if text and is_numbered else frame
+    if frame.index.name is None and frame.index.dtype.kind in "iu":
+        for at, name in enumerate(source.columns):
+            column = None if name in fields else source.reader([at], []).iloc[:, 0]
+            if column is not None and column.dtype.kind in "OUT" and column.notna().any():
+                return frame.drop(columns=[name], errors="ignore").set_axis(
+                    pd.Index(column, name=name)
+                )
+    return frame
 
 
 def _require_labels(labels: pd.Index, expected: pd.Index, what: str) -> None:

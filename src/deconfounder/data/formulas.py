@@ -42,3 +42,6 @@ def require_arithmetic(code: str) -> None:
             f"{named(FUNCTIONS, 20)}, and numpy functions such as np.sqrt. Compute anything else "
             "as a column."
         )
+    # Python would take it for an exclusive or, which whole numbers even allow.
+    if any(isinstance(node, ast.BitXor) for node in ast.walk(tree)):
+        raise InputError(f"In a formula, a power is written **. Write {code.replace('^', '**')}.")

@@ -4,14 +4,38 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy.sparse
 
 from deconfounder.core.arrays import Floats
+from deconfounder.core.column_summaries import column_ranges
 from deconfounder.core.latent.poisson import Counts
 from deconfounder.core.linear.moments import Moments
+from deconfounder.data.columns import LARGEST_VALUE, numbers, require_finite, require_variation
+from deconfounder.data.missing import Missing
+from deconfounder.data.missing_codes import ends, require_no_codes, suspects
+from deconfounder.data.names import Name, assign_roles
+from deconfounder.data.summaries import require_no_covariance, require_rows_of_units
+from deconfounder.data.tables import Source, open_table
 from deconfounder.errors import InputError
 
 MOST_CELLS = 200_000_000
+# Among a frame's ``attrs``, says that an analysis has already looked for codes in it.
+SCREENED = "deconfounder.screened"
+
+
+def _emptying(name: Name, codes: str) -> str:
+    return "Leave those cells empty. If it is a real value, give the table as an array."
+
+
+def _require_no_codes(values: Floats, names: Sequence[Name]) -> None:
+    found = suspects(column_ranges(values))
+    require_no_codes([names[at] for at in found], (ends(values[:, at]) for at in found), _emptying)
+
+
+def _named(source: Source) -> list[Name]:
+    """A file's column with no heading holds the rows' labels, or nothing."""
+    return [name for name in source.columns if name != "" or not source.is_file]
 
 
 def read_matrix(
@@ -32,30 +56,46 @@ def read_matrix(
         except (TypeError, ValueError) as error:
             raise InputError(f"The data must be a matrix of numbers: {error}.") from None
     else:
-        from deconfounder.data.columns import numbers
-        from deconfounder.data.names import assign_roles
-        from deconfounder.data.tables import open_table
-
         source = open_table(data, names or ())
-        found = tuple(assign_roles({"data": list(names or source.columns)}, source.columns)["data"])
-        values = numbers(source.read(found), found, allow_empty=width is not None)
+        found = tuple(assign_roles({"data": list(names or _named(source))}, source.columns)["data"])
+        frame = source.read(found)
+        if width is None:
+            require_rows_of_units(source, frame)
+        values = numbers(frame, found, allow_empty=width is not None)
+        if not frame.attrs.get(SCREENED):
+            _require_no_codes(values, found)
     _require_shape(values.shape, width)
-    if width is not None and np.isinf(values).any():
-        from deconfounder.data.columns import require_finite
-
+    if width is None:
+        require_no_covariance(values)
+    if width is not None and (np.abs(values) >= LARGEST_VALUE).any():
         require_finite(values, names or range(width), allow_empty=True)
     return values, found
+
+
+def read_checked_matrix(data: Any, missing: object) -> Floats:
+    """A table or array, for a function that takes ``missing``."""
+    if isinstance(data, np.ndarray | list) or scipy.sparse.issparse(data):
+        data = pd.DataFrame(read_matrix(data)[0], copy=False)
+    source = open_table(data)
+    declared = Missing.of(missing, source.columns)
+    names = assign_roles({"data": _named(source)}, source.columns)["data"]
+    frame = declared.applied(source).read(names)
+    require_rows_of_units(source, frame)
+    values = numbers(frame, names)
+    declared.require_declared(values, names)
+    require_variation(values, names)
+    return values
 
 
 def read_moments_or_matrix(data: Any) -> tuple[Moments | None, Floats, tuple[Any, ...] | None]:
     """As ``read_matrix``, but of a table too large to hold, only its moments."""
     if isinstance(data, np.ndarray | list) or scipy.sparse.issparse(data):
         return None, *read_matrix(data)
-    from deconfounder.data.streaming import Recipe, Stream, is_streamed
-    from deconfounder.data.tables import open_table
+    from deconfounder.data.recipes import Recipe
+    from deconfounder.data.streaming import Stream, is_streamed
 
     source = open_table(data)
-    if not is_streamed(source, len(names := source.columns)):
+    if not is_streamed(source, len(names := _named(source))):
         return None, *read_matrix(source)
     stream = Stream(source, Recipe(variables=names))
     if stream.gaps:
@@ -64,14 +104,13 @@ def read_moments_or_matrix(data: Any) -> tuple[Moments | None, Floats, tuple[Any
             f"Column {name!r} is missing in {count:,} rows. A table that is read in parts must be "
             "complete: leave out those rows, or fit a sample."
         )
+    stream.require_declared(Missing(), _emptying)
     require_usable(stream.rows, names)
     return stream.moments, stream.rows, tuple(names)
 
 
 def require_usable(values: Floats, names: Sequence[Any] | None) -> None:
     """Refuse infinite, empty and constant columns."""
-    from deconfounder.data.columns import require_finite, require_variation
-
     labels = range(values.shape[1]) if names is None else names
     require_finite(values, labels)
     require_variation(values, labels)

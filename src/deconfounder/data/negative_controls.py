@@ -8,6 +8,7 @@ from scipy.special import ndtri
 
 from deconfounder.data.columns import LARGEST_VALUE, numbers
 from deconfounder.data.estimates import labelled_table, require_rows
+from deconfounder.data.missing import Missing
 from deconfounder.data.names import Name, as_names, assign_roles, expand
 from deconfounder.data.tables import open_table
 from deconfounder.errors import InputError
@@ -25,6 +26,7 @@ def read_with_controls(
     truth: Name,
     label: Name,
     ratios: bool,
+    missing: object,
 ) -> tuple[pd.DataFrame, list[str]]:
     """The columns ``estimate``, ``se`` and ``control``, and notes on the rows left out."""
     ends, wanted = as_names(interval), as_names(negative_controls)
@@ -47,11 +49,14 @@ def read_with_controls(
     if several := [role for role in roles if len(names[role]) != len(roles[role])]:
         raise InputError(f"The `{several[0]}` must be named exactly, and only once.")
     fields = [*names["estimate"], *names["error"], *names["truth"]]
+    declared = Missing.of(missing, source.columns)
+    source = declared.applied(source, set(source.columns).difference(fields))
     if label is None:
         frame = labelled_table(source, fields)
     else:
         frame = source.read([*names["label"], *fields], names["label"]).set_index(names["label"])
     values = pd.DataFrame(numbers(frame, fields), frame.index, fields)
+    declared.require_declared(values.to_numpy(), fields)
 
     if wanted:
         if source.is_file and label is None and isinstance(frame.index, pd.RangeIndex):

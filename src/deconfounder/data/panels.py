@@ -1,6 +1,5 @@
 """A long table of units and periods, as arrays of units by periods."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,8 +9,12 @@ import pandas as pd
 from deconfounder.core.arrays import Floats, Ints
 from deconfounder.data import columns
 from deconfounder.data import covariates as covariate_terms
+from deconfounder.data.labels import near_duplicates
 from deconfounder.data.matrices import MOST_CELLS
+from deconfounder.data.missing import Missing
 from deconfounder.data.names import Name, as_names, assign_roles, expand
+from deconfounder.data.periods import ordered_periods
+from deconfounder.data.summaries import require_rows_of_units
 from deconfounder.data.tables import open_table
 from deconfounder.errors import InputError
 from deconfounder.wording import counted, listed
@@ -30,6 +33,7 @@ class Panel:
     outcome: Name
     treatment: Name
     contrast: str  # the treatment's name, with its levels if they are labels
+    notes: tuple[str, ...] = ()
 
     def cell(self, unit: int, period: int) -> str:
         return f"{listed([self.units[unit]])} in {period_text(self.periods)[period]}"
@@ -40,55 +44,6 @@ def period_text(periods: pd.Index) -> list[str]:
     return list(periods.strftime("%Y-%m-%d")) if is_dates else [str(period) for period in periods]
 
 
-def _parsed_dates(text: pd.Series) -> list[pd.Series]:
-    """Every reading, day first or month first, that fits all the values."""
-    from pandas.tseries.api import guess_datetime_format
-
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)
-        formats = {
-            guess_datetime_format(value, dayfirst=first)
-            for value in text[:20]
-            for first in (False, True)
-        }
-    formats |= {"%b %Y", "%B %Y", "%b-%Y"}
-    # No one writes the year, the day and then the month.
-    formats = {
-        form
-        for form in formats
-        if form and not (form.startswith("%Y") and 0 <= form.find("%d") < form.find("%m"))
-    }
-    readings = [
-        pd.to_datetime(text, format=form, errors="coerce", utc="%z" in form)
-        for form in sorted(formats)
-    ]
-    return [reading for reading in readings if reading.notna().all()]
-
-
-def _ordered_periods(column: pd.Series) -> tuple[Ints, pd.Index]:
-    found, levels = columns.codes(column)
-    if not isinstance(levels[0], str) or getattr(column.dtype, "ordered", False):
-        return found, pd.Index(levels, name=column.name)
-    text = pd.Series(levels)
-    if (numbers := pd.to_numeric(text, errors="coerce")).notna().all():
-        readings = [numbers]
-    elif text.str.fullmatch(r"\d{4}[- ]?[Qq][1-4]").all():
-        readings = [text.str.replace(r"\D", "", regex=True)]
-    else:
-        readings = _parsed_dates(text)
-    orders = {tuple(reading.argsort()) for reading in readings if reading.is_unique}
-    if len(orders) != 1:
-        problem = (
-            "could be read day first or month first" if orders else "cannot be put in order of time"
-        )
-        raise InputError(
-            f"The periods in {column.name!r} ({listed(levels, 3)}) {problem}. Give numbers, or "
-            "dates such as 2024-01-31."
-        )
-    order = np.array(orders.pop())
-    return np.argsort(order)[found], pd.Index(text.iloc[order], name=column.name)
-
-
 def read_panel(
     data: Any,
     unit: Name,
@@ -97,6 +52,7 @@ def read_panel(
     treatment: Name,
     covariates: object,
     treated: object,
+    missing: object,
 ) -> Panel:
     roles = {"unit": [unit], "time": [time], "outcome": [outcome], "treatment": [treatment]}
     source = open_table(data, [unit, time, outcome, treatment, *as_names(covariates)])
@@ -108,7 +64,10 @@ def read_panel(
     request.plain = [
         name for name in expand(request.plain, source.columns) if name in names["covariate"]
     ]
+    declared = Missing.of(missing, source.columns)
+    source = declared.applied(source, [unit, time])
     frame = source.read([unit, time, outcome, treatment, *names["covariate"]], [unit])
+    require_rows_of_units(source, frame)
     if (blank := frame.isna().to_numpy()).any():
         frame = frame[~blank.all(axis=1)]
         for name in (unit, time):
@@ -118,7 +77,7 @@ def read_panel(
                     "them out."
                 )
     row, labels = columns.codes(frame[unit])
-    column, periods = _ordered_periods(frame[time])
+    column, periods = ordered_periods(frame[time])
     shape = (len(labels), len(periods))
     if len(periods) > MOST_PERIODS or shape[0] * shape[1] > min(MOST_CELLS, 20 * len(frame) + 1000):
         raise InputError(
@@ -136,6 +95,8 @@ def read_panel(
     flags, contrast = columns.treatment_values(frame[treatment], treated)
     columns.require_variation(y[:, None], [outcome])
     encoder = covariate_terms.Encoder(frame, request)
+    for name, numbers in ({outcome: y, treatment: flags} | encoder.measured).items():
+        declared.require_declared(numbers[:, None], [name])
     gaps = {treatment: np.isnan(flags)} | encoder.missing()
     grid = spread(flags)
     panel = Panel(
@@ -148,6 +109,7 @@ def read_panel(
         outcome=outcome,
         treatment=treatment,
         contrast=contrast.removesuffix(" (1 against 0)"),
+        notes=tuple(near_duplicates(unit, labels)),
     )
 
     def refuse(wrong: Any, problem: str) -> None:
@@ -159,8 +121,8 @@ def read_panel(
             )
 
     refuse(pd.Series(row * shape[1] + column).duplicated().to_numpy(), "There is more than one row")
-    for name, missing in gaps.items():
-        refuse(missing & ~np.isnan(y), f"Column {name!r} is empty")
+    for name, is_empty in gaps.items():
+        refuse(is_empty & ~np.isnan(y), f"Column {name!r} is empty")
     refuse(
         (flags != 0) & (flags != 1) & ~np.isnan(flags),
         f"Column {treatment!r} must be 0 or 1, and is not",

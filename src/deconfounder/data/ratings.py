@@ -14,8 +14,9 @@ from deconfounder.core.cells import Cells, content_order, sorted_by, twin_column
 from deconfounder.data.columns import numbers
 from deconfounder.data.files.formats import has_types
 from deconfounder.data.files.movielens import SYNONYMS, distributed_log
+from deconfounder.data.missing import Missing
 from deconfounder.data.names import Name, assign_roles, expand
-from deconfounder.data.tables import open_table
+from deconfounder.data.tables import of_frame, open_table
 from deconfounder.errors import InputError
 from deconfounder.wording import counted, listed
 
@@ -130,8 +131,11 @@ def _column(name: Name, columns: Sequence[Name]) -> Name:
     return expand([name], columns)[0]
 
 
-def read_pairs(data: Any, names: Sequence[Name]) -> Pairs:
-    """``names`` are the columns of the user, the item and, if wanted, the rating."""
+def read_pairs(data: Any, names: Sequence[Name], missing: object = None) -> Pairs:
+    """``names`` are the columns of the user, the item and, if wanted, the rating.
+
+    A rating that is one of the ``missing`` codes is NaN.
+    """
     path = Path(data).expanduser() if isinstance(data, str | os.PathLike) else None
     source = (path and path.is_file() and distributed_log(path, names)) or open_table(data, names)
     names = [_column(name, source.columns) for name in names]
@@ -149,9 +153,12 @@ def read_pairs(data: Any, names: Sequence[Name]) -> Pairs:
         column = frame.iloc[:, 2:]
         if isinstance(column.dtypes.iloc[0], pd.CategoricalDtype):
             column = column.astype(object)
-        ratings = numbers(column, names[2:], allow_empty=True)[:, 0]
         hint = " Items that were seen but not rated go in `exposures`."
-        _require_present(names[2], np.isnan(ratings), hint)
+        _require_present(names[2], column.isna().to_numpy()[:, 0], hint)
+        declared = Missing.of(missing, source.columns)
+        column = declared.applied(of_frame(column)).read(names[2:])
+        ratings = numbers(column, names[2:])[:, 0]
+        declared.require_declared(ratings[:, None], names[2:])
     return Pairs(
         users=users, items=items, user_codes=user_codes, item_codes=item_codes, ratings=ratings
     )
@@ -246,12 +253,29 @@ def in_content_order(pairs: Pairs) -> Pairs:
     )
 
 
+def _in_use(pairs: Pairs) -> Pairs:
+    """Without the users and items that have no row."""
+    (users, user_codes), (items, item_codes) = (
+        np.unique(codes, return_inverse=True) for codes in (pairs.user_codes, pairs.item_codes)
+    )
+    return replace(
+        pairs,
+        users=pairs.users[users],
+        items=pairs.items[items],
+        user_codes=user_codes.astype(np.int32),
+        item_codes=item_codes.astype(np.int32),
+    )
+
+
 def read_log(
-    ratings: Any, exposures: Any, names: Sequence[Name], repeats: str
+    ratings: Any, exposures: Any, names: Sequence[Name], repeats: str, missing: object
 ) -> tuple[Pairs, list[str]]:
     """A row for each pair that was rated or seen, and a sentence on any rows that were merged."""
-    given = read_pairs(ratings, names)
-    pairs, notes = without_repeats(given, repeats), []
+    given, notes = read_pairs(ratings, names, missing), []
+    if (is_coded := np.isnan(given.ratings)).any():
+        notes.append(f"{counted(is_coded.sum(), 'row')} with a missing rating left out.")
+        given = _in_use(given.where(~is_coded))
+    pairs = without_repeats(given, repeats)
     if merged := len(given.ratings) - len(pairs.ratings):
         how = "averaged in" if repeats == "mean" else "replaced by a later row"
         notes.append(f"{counted(merged, 'repeated rating')} {how}.")

@@ -2,106 +2,56 @@
 
 What is kept is their means and cross-products, and a sample of rows that is moved to have exactly
 those. An analysis that depends on cross-products runs on that sample as on any other table.
+Outcomes with gaps have cross-products for each pattern of gaps, which are kept beside the sample.
 """
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from deconfounder.core.arrays import Floats, Ints
+from deconfounder.core.arrays import Floats, squared_norms, zero_filled
 from deconfounder.core.cluster import each_part, is_dask, is_distributed
-from deconfounder.core.linear.moments import BlockRegression, Moments
+from deconfounder.core.column_summaries import column_ranges
+from deconfounder.core.linear.block_regression import BlockRegression
+from deconfounder.core.linear.components import (
+    COUNTED_COMPONENTS,
+    cluster_products,
+    count_from,
+    leading_axes,
+    leading_components,
+)
+from deconfounder.core.linear.moments import Moments
+from deconfounder.core.linear.projection import unit_columns
 from deconfounder.core.linear.regression import Slopes
 from deconfounder.data import columns
-from deconfounder.data.covariates import MOST_EXPANDED, Covariates, Encoder, Request
-from deconfounder.data.matrices import MOST_CELLS
+from deconfounder.data.covariates import MOST_EXPANDED, as_they_are
+from deconfounder.data.labels import near_duplicates
+from deconfounder.data.missing import Missing
+from deconfounder.data.missing_codes import declaring, ends, joined_ends, require_no_codes
 from deconfounder.data.names import Name
+from deconfounder.data.recipes import Part, Recipe
+from deconfounder.data.streamed_regression import (
+    StreamedRegression,
+    regress_in_parts,
+    scaled_residuals,
+)
+from deconfounder.data.surveys import Survey, survey_part, with_design
 from deconfounder.data.tables import PART_CELLS, Source, Tally, require_no_totals, with_names
 from deconfounder.errors import InputError
 from deconfounder.wording import counted
 
 MOST_HELD = 100_000_000  # cells
-NO_WEIGHT = "a weight above zero"
 
 
 def is_streamed(source: Source, width: int) -> bool:
     """A cluster is given all but the smallest tables."""
     most = PART_CELLS if is_distributed() else MOST_HELD
     return source.parts is not None and source.n_rows * width > most
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class _Part:
-    values: Floats  # of the complete rows: the roles' columns, then the covariates
-    weights: Floats | None
-    clusters: Ints | None
-    covariates: Covariates
-    raw: Floats  # the roles' columns, in every row
-
-    def take(self, rows: Any) -> "_Part":
-        weights, clusters = (None if v is None else v[rows] for v in (self.weights, self.clusters))
-        bare = replace(self.covariates, dense=self.covariates.dense[:0].copy())
-        return _Part(
-            values=self.values[rows],
-            weights=weights,
-            clusters=clusters,
-            covariates=bare,
-            raw=self.raw[:0].copy(),
-        )
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Recipe:
-    """How any part becomes numbers. It is small, and is sent with each task."""
-
-    variables: list[Name]
-    request: Request = field(default_factory=Request)
-    weights: Name = None
-    cluster: Name = None
-    levels: dict[Name, pd.Index] = field(default_factory=dict)  # of the columns of labels
-    labels: tuple[Name, ...] = ()  # those that a file must keep as they were typed
-    categories: tuple[Name, ...] = ()  # the covariates among them
-    treated: Floats | None = None  # the first variable's value at each of its levels
-
-    @property
-    def names(self) -> list[Name]:
-        extras = [name for name in (self.weights, self.cluster) if name is not None]
-        return list(dict.fromkeys([*self.variables, *self.request.names, *extras]))
-
-    def cook(self, frame: pd.DataFrame) -> tuple[_Part, Counter[Name]]:
-        """The complete rows, and how many lack each column."""
-        frame = with_names(frame, self.names)
-        found = {name: levels.get_indexer(frame[name]) for name, levels in self.levels.items()}
-        if self.treated is not None:
-            frame = frame.copy(deep=False)
-            frame[self.variables[0]] = np.append(self.treated, np.nan)[found[self.variables[0]]]
-        values = columns.numbers(frame, self.variables, allow_empty=True)
-        known = {n: (found[n], self.levels[n].tolist()) for n in self.categories}
-        encoder = Encoder(frame, self.request, known)
-        gaps = dict(zip(self.variables, np.isnan(values).T, strict=True)) | encoder.missing()
-        weights = None if self.weights is None else columns.weights(frame[self.weights], True)
-        if weights is not None:
-            gaps[NO_WEIGHT] = ~(weights > 0)
-        rows = np.flatnonzero(~np.any(list(gaps.values()), axis=0))
-        clusters = None if self.cluster is None else found[self.cluster][rows]
-        if clusters is not None:
-            columns.require_labelled(clusters, self.cluster)
-        covariates = encoder.encode(rows)
-        part = _Part(
-            values=np.hstack(
-                [values if len(rows) == len(values) else values[rows], covariates.dense]
-            ),
-            weights=None if weights is None else weights[rows],
-            clusters=clusters,
-            covariates=covariates,
-            raw=values,
-        )
-        return part, Counter({name: int(gap.sum()) for name, gap in gaps.items()})
 
 
 def _whole(numbered: tuple[int, pd.DataFrame]) -> pd.DataFrame:
@@ -112,47 +62,6 @@ def _distinct(numbered: tuple[int, pd.DataFrame]) -> list[Any]:
     return [np.asarray(column.dropna().unique()) for _, column in numbered[1].items()]
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class _Survey:
-    """What the pass that adds up learns from one part."""
-
-    moments: Moments
-    sample: _Part
-    gaps: Counter[Name]
-    n_read: int
-    kinds: list[float]  # up to three values of the first variable
-    clusters: Ints  # those that have a complete row
-    tally: Tally | None
-
-
-def _survey(
-    recipe: Recipe, share: float, seed: int, is_file: bool, numbered: tuple[int, pd.DataFrame]
-) -> _Survey:
-    try:
-        part, gaps = recipe.cook(numbered[1])
-    except InputError as error:
-        raise InputError(f"In part {numbered[0] + 1:,} of the table: {error}") from None
-    count, width = part.values.shape
-    size = min(max(round(share * count), 2 * width + 50), count)
-    rows = np.random.default_rng([seed, numbered[0]]).choice(count, size, replace=False)
-    first = part.values[:, 0]
-    kinds: list[float] = []
-    if count:
-        low, high = first.min(), first.max()
-        kinds = [low, high, *first[(first > low) & (first < high)][:1]]
-    # A treatment's labels have no total.
-    start, has_end = int(recipe.treated is not None), is_file and len(part.raw)
-    return _Survey(
-        moments=Moments.of(part.values, part.weights),
-        sample=part.take(rows),
-        gaps=gaps,
-        n_read=len(numbered[1]),
-        kinds=kinds,
-        clusters=np.zeros(0, dtype=int) if part.clusters is None else np.unique(part.clusters),
-        tally=Tally.of(recipe.variables[start:], part.raw[:, start:]) if has_end else None,
-    )
-
-
 def _like(part: pd.Series, levels: pd.Index) -> pd.Series:
     """The levels as a column, which is categorical if the part is, in any order that it gives."""
     column = pd.Series(levels, name=part.name)
@@ -161,33 +70,64 @@ def _like(part: pd.Series, levels: pd.Index) -> pd.Series:
     return column.astype(part.dtype if levels.isin(part.cat.categories).all() else "category")
 
 
-def _robust(recipe: Recipe, fit: BlockRegression, numbered: tuple[int, pd.DataFrame]) -> Any:
+def _ends(recipe: Recipe, names: list[Name], numbered: tuple[int, pd.DataFrame]) -> list[pd.Series]:
     part = recipe.cook(numbered[1])[0]
-    if part.clusters is None or not len(part.clusters):
-        return None, fit.sums(part.values, part.weights, None)
+    numbers = part.measured | dict(zip(recipe.variables, part.values.T, strict=False))
+    return [ends(numbers[name]) for name in names]
+
+
+def _gapped_components(fits: Sequence[BlockRegression], axes: Floats, part: Part) -> Floats:
+    return zero_filled(scaled_residuals(fits, part)) @ axes
+
+
+def _components(mean: Floats, axes: Floats, part: Part) -> Floats:
+    return (
+        (part.values - mean) @ axes * (1 if part.weights is None else part.weights[:, None] ** 0.5)
+    )
+
+
+def _products(
+    recipe: Recipe, components_of: Callable[[Part], Floats], numbered: tuple[int, pd.DataFrame]
+) -> tuple[Floats, Any, Floats]:
+    """Of some components: their squared lengths, and the products of each two by cluster."""
+    part = recipe.cook(numbered[1])[0]
+    components = components_of(part)
+    lengths, pairs = squared_norms(components.T), np.triu_indices(components.shape[1], 1)
+    if part.clusters is None or not len(components):
+        return lengths, None, (components.T**2 @ components**2)[pairs]
     present, clusters = np.unique(part.clusters, return_inverse=True)
-    return present, fit.sums(part.values, part.weights, clusters)
+    return lengths, present, cluster_products(components, clusters)
 
 
 class Stream:
-    """One pass finds any categories, one adds up, and ``slopes`` takes one more."""
+    """One pass finds any categories, and one adds up. Errors, codes and counts take one each."""
 
     def __init__(
         self, source: Source, recipe: Recipe, treated: object = NotImplemented, seed: int = 0
     ):
         """``treated`` is given, if only as None, where the first variable is a treatment."""
-        self.source = source
+        self.source, self.notes = source, list[str]()
         recipe, self.contrast = self._with_levels(recipe, treated)
         self.recipe = recipe
         width = len(recipe.variables) + sum(
             len(recipe.levels.get(name, [name])) for name in recipe.request.names
         )
         share = max(PART_CELLS / width, 20 * width) / source.n_rows
-        self.gaps, self.n_read, samples, kinds = Counter[Name](), 0, list[_Part](), set()
+        self.gaps, self.n_read, samples, kinds = Counter[Name](), 0, list[Part](), set()
         tally: Tally | None = None
         is_seen = np.zeros(len(recipe.levels.get(recipe.cluster, ())), dtype=bool)
-        for survey in self._each(partial(_survey, recipe, share, seed, source.is_file)):
-            self.moments: Moments = self.moments + survey.moments if samples else survey.moments
+        self._own_moments: dict[int, Moments] = {}
+        sizes, spreads, ranges, squared_weights = [0], [], [], 0.0
+        for survey in self._each(partial(survey_part, recipe, share, seed)):
+            if samples:
+                self._add(survey)
+            else:
+                self.moments: Moments = survey.moments
+                self._own_moments = survey.own_moments
+            sizes.append(survey.n_read)
+            spreads.append(survey.spreads)
+            ranges.append(survey.ranges)
+            squared_weights += survey.squared_weights
             self.gaps, self.n_read = self.gaps + survey.gaps, self.n_read + survey.n_read
             samples.append(survey.sample)
             kinds.update(survey.kinds)
@@ -195,6 +135,13 @@ class Stream:
             if survey.tally:
                 tally = tally + survey.tally if tally else survey.tally
         self.kinds, self.covariates, self.seed = sorted(kinds), samples[0].covariates, seed
+        self._starts, self._ranges = np.cumsum(sizes), column_ranges(np.vstack(ranges))
+        self._numbers = [*recipe.variables, *survey.measured]
+        self.effective_rows = self.moments.weight**2 / (squared_weights or 1)
+        counts, means, squares = np.swapaxes(spreads, 0, 1)
+        mean = (counts * means).sum(axis=0) / np.maximum(counts.sum(axis=0), 1)
+        squares = (squares + counts * (means - mean) ** 2).sum(axis=0)
+        self.spread = np.sqrt(squares / np.maximum(counts.sum(axis=0) - 1, 1))
         self.n_clusters = int(is_seen.sum())
         require_no_totals([tally] if tally else [])
         self._rows = np.vstack([sample.values for sample in samples])
@@ -204,6 +151,23 @@ class Stream:
             else np.concatenate([getattr(s, name) for s in samples])
             for name in ("weights", "clusters")
         )
+
+    def _add(self, survey: Survey) -> None:
+        for at in {*self._own_moments, *survey.own_moments}:
+            own = with_design(self.recipe, len(self.moments.mean), [0], [at])
+            before = self._own_moments.get(at) or self.moments.take(own)
+            self._own_moments[at] = before + (
+                survey.own_moments.get(at) or survey.moments.take(own)
+            )
+        self.moments += survey.moments
+
+    def require_declared(
+        self, missing: Missing, fix: Callable[[Name, str], str] = declaring
+    ) -> None:
+        """Refuse any code for a missing value."""
+        if names := [self._numbers[at] for at in missing.suspects(self._ranges, self._numbers)]:
+            parts = self._each(partial(_ends, self.recipe, names))
+            require_no_codes(names, map(joined_ends, zip(*parts, strict=True)), fix)
 
     def _parts(self, names: Sequence[Name], labels: Sequence[Name]) -> Any:
         assert self.source.parts
@@ -226,11 +190,8 @@ class Stream:
 
     def _with_levels(self, recipe: Recipe, treated: object) -> tuple[Recipe, str]:
         """Also the contrast of a treatment that has labels."""
-        first, request, treatment = (
-            self._first_values(recipe.names),
-            recipe.request,
-            recipe.variables[0],
-        )
+        request, treatment = recipe.request, recipe.variables[0]
+        first = self._first_values(list(dict.fromkeys([treatment, *request.names])))
         text = [name for name in request.names if columns.is_categorical(first[name])]
         categories = tuple(dict.fromkeys([*text, *request.forced]))
         is_coded = treated is not NotImplemented and (
@@ -250,6 +211,10 @@ class Stream:
                         f"Covariate {name!r} has over {MOST_EXPANDED} levels, the limit for a "
                         "table that is too large to hold."
                     )
+        for name in (name for name in names if name not in request.forced):
+            otherwise = as_they_are(name) if name in categories else "number them"
+            own = levels.setdefault(name, pd.Index([])).tolist()
+            self.notes += near_duplicates(name, own, otherwise)
         coded, contrast = None, ""
         if is_coded:
             column = _like(first[treatment], levels[treatment])
@@ -263,7 +228,51 @@ class Stream:
             raise InputError(
                 f"Only {counted(self.moments.count, 'row')} of {self.n_read:,} are complete."
             )
-        return self.moments.matched(self._rows, self.weights, np.random.default_rng(self.seed))
+        rng = np.random.default_rng(self.seed)
+        if not self.has_gaps:
+            return self.moments.matched(self._rows, self.weights, rng)
+        # Only the design is matched, and the outcomes move with it. `residuals` has the rest.
+        design, rows = with_design(self.recipe, len(self.moments.mean), [0], []), self._rows.copy()
+        rows[:, design] = self.moments.take(design).matched(rows[:, design], self.weights, rng)
+        for fit in self._gapped_fits:
+            rows[:, fit.outcomes] += fit.fitted(rows) - fit.fitted(self._rows)
+        return rows
+
+    @property
+    def has_gaps(self) -> bool:
+        return bool(self._own_moments)
+
+    def _fit(self, regressors: Any, outcomes: Any) -> BlockRegression:
+        own = with_design(self.recipe, len(self.moments.mean), regressors, outcomes)
+        moments = self._own_moments.get(outcomes[0]) or self.moments.take(own)
+        return BlockRegression(moments, own, len(regressors), len(outcomes))
+
+    @cached_property
+    def _gapped_fits(self) -> list[BlockRegression]:
+        """One for each outcome with gaps, and one for the others."""
+        whole = [at for at in range(1, len(self.recipe.variables)) if at not in self._own_moments]
+        groups = [[at] for at in sorted(self._own_moments)]
+        return [self._fit([0], own) for own in (*groups, whole) if own]
+
+    @cached_property
+    def _gapped(self) -> StreamedRegression:
+        places = [fit.outcomes - 1 for fit in self._gapped_fits]
+        return regress_in_parts(self._each, self.recipe, self._gapped_fits, places, self._starts)
+
+    @property
+    def residuals(self) -> tuple[Floats, Floats]:
+        """Of outcomes with gaps, as few rows and their repeats."""
+        return self._gapped.residuals
+
+    @property
+    def shows_every_outcome(self) -> bool:
+        """Whether each outcome with gaps varies, and has plenty of rows in the sample."""
+        if not self.has_gaps:
+            return True
+        counts = (~np.isnan(self._rows)).sum(axis=0)
+        return counts.min() > 2 * self._rows.shape[1] + 10 and all(
+            fit.design[-1:].tolist() == [0] and fit.sd.all() for fit in self._gapped_fits
+        )
 
     @property
     def prevalence(self) -> float | None:
@@ -274,29 +283,44 @@ class Stream:
 
     def slopes(self, regressors: Sequence[Name], outcomes: Sequence[Name]) -> Slopes:
         """As the whole table would give them."""
-        variables, cluster = self.recipe.variables, self.recipe.cluster
-        places = (
-            np.array([variables.index(name) for name in role]) for role in (regressors, outcomes)
+        if self.has_gaps:
+            return self._gapped.slopes
+        variables = self.recipe.variables
+        fit = self._fit(
+            *([variables.index(name) for name in own] for own in (regressors, outcomes))
         )
-        fit = BlockRegression(
-            self.moments, np.arange(len(variables), len(self.moments.mean)), *places
-        )
-        if cluster is None:
-            return fit.slopes(
-                np.sum([sums for _, sums in self._each(partial(_robust, self.recipe, fit))], axis=0)
-            )
-        shape = (
-            len(self.recipe.levels[cluster]),
-            len(regressors),
-            len(fit.design) + 2 + len(outcomes),
-        )
-        if np.prod(shape, dtype=float) > MOST_CELLS:
-            raise InputError(
-                f"{shape[0]:,} clusters, times the effects and the columns, are over the limit of "
-                f"{MOST_CELLS:,} cells. Use larger clusters or fewer columns."
-            )
-        total = np.zeros(shape)
-        for present, sums in self._each(partial(_robust, self.recipe, fit)):
-            if present is not None:
-                total[present] += sums
-        return fit.slopes(total)
+        places = [np.arange(len(regressors) * len(outcomes))]
+        complete = replace(self.recipe, any_outcome=None)
+        return regress_in_parts(self._each, complete, [fit], places, self._starts).slopes
+
+    def _leading(self, residuals: Floats) -> tuple[Callable[[Part], Floats], int]:
+        """What gives any part's scores on the leading components of these, and how many."""
+        if self.has_gaps:
+            rows, repeats = self.residuals
+            axes = leading_axes(zero_filled(rows) * np.sqrt(repeats)[:, None], COUNTED_COMPONENTS)
+            return partial(_gapped_components, self._gapped_fits, axes), axes.shape[1]
+        components = leading_components(residuals, COUNTED_COMPONENTS)
+        if self.weights is not None:
+            components = components / np.sqrt(self.weights)[:, None]
+        mean, spread = self.moments.mean, self.moments.spread
+        solved = np.linalg.lstsq(unit_columns(self.rows - mean, spread), components)[0]
+        return partial(_components, mean, unit_columns(solved.T, spread).T), solved.shape[1]
+
+    def effective_count(self, residuals: Floats, df: float) -> float:
+        """That of the whole table, given the residuals of some of the variables in ``rows``."""
+        components_of, width = self._leading(residuals)
+        if width < 2:
+            return df
+        pairs = np.triu_indices(width, 1)
+        lengths, variances = np.zeros(width), np.zeros(len(pairs[0]))
+        sums = np.zeros((len(self.recipe.levels.get(self.recipe.cluster, ())), len(variances)))
+        for squares, present, products in self._each(
+            partial(_products, self.recipe, components_of)
+        ):
+            lengths += squares
+            if present is None:
+                variances += products
+            else:
+                sums[present] += products
+        variances += squared_norms(sums.T)
+        return count_from(variances / np.outer(lengths, lengths)[pairs], df)

@@ -10,12 +10,17 @@ import numpy as np
 import pandas as pd
 
 from deconfounder.core.arrays import Bools, Floats, Ints, renumbered
+from deconfounder.core.column_summaries import mean_and_variance
 from deconfounder.core.linear.projection import Projection
 from deconfounder.data import columns
 from deconfounder.data import covariates as covariate_terms
 from deconfounder.data.covariates import Covariates
+from deconfounder.data.labels import near_duplicates
+from deconfounder.data.missing import Missing
 from deconfounder.data.names import Name, as_names, assign_roles, expand, given_by_name
-from deconfounder.data.streaming import NO_WEIGHT, Recipe, Stream, is_streamed
+from deconfounder.data.recipes import NO_WEIGHT, Recipe
+from deconfounder.data.streaming import Stream, is_streamed
+from deconfounder.data.summaries import require_rows_of_units
 from deconfounder.data.tables import open_table
 from deconfounder.errors import InputError
 from deconfounder.wording import counted, listed, named
@@ -31,6 +36,7 @@ class Study:
     labels: pd.Index  # of the rows that are used
     contrast: str  # what a unit of the treatment is, if there is one
     notes: list[str]
+    is_file: bool = False
     # For a table too large to hold. The rows are then a sample with its cross-products.
     stream: Stream | None = None
     # For a role that may have constant or empty columns: all that were asked for, in their order.
@@ -58,6 +64,33 @@ class Study:
         if self.clusters is None:
             return 0
         return self.stream.n_clusters if self.stream else int(self.clusters.max()) + 1
+
+    @property
+    def effective_rows(self) -> float:
+        """How many rows of equal weight would give a mean as well."""
+        if self.stream:
+            return self.stream.effective_rows
+        return (
+            self.n_rows if self.weights is None else self.n_rows / float(np.mean(self.weights**2))
+        )
+
+    def spread(self, role: str) -> Floats:
+        """The standard deviation of each column, in the rows that have it and without weights."""
+        if self.stream:
+            return self.stream.spread[
+                list(map(self.stream.recipe.variables.index, self.names[role]))
+            ]
+        counts = self.n_rows - np.isnan(self.values[role]).sum(axis=0)
+        return np.sqrt(mean_and_variance(self.values[role])[1] * counts / (counts - 1))
+
+    def row_names(self, positions: Ints) -> str:
+        """A frame's rows by their labels, and a file's by their numbers."""
+        noun = "rows" if len(positions) > 1 else "row"
+        if self.stream or self.is_file:
+            return (
+                f"data {noun} {named(1 + (positions if self.stream else self.labels[positions]))}"
+            )
+        return f"{noun} {listed(self.labels[positions])}"
 
     @cached_property
     def projection(self) -> Projection:
@@ -103,6 +136,10 @@ class Study:
             )
         adjusted = f"adjusted for {named(titles, 12)}" if titles else "no covariates"
         sentences = [f"{counted(self.n_represented, 'row')}, {adjusted}.", *self.notes]
+        if self.weights is not None:
+            sentences.append(
+                f"The weights leave {counted(round(self.effective_rows), 'effective row')}."
+            )
         dropped = ~covariates.is_indicator
         dropped[self.projection.kept] = False
         redundant = [covariates.column_names[at] for at in np.flatnonzero(dropped)]
@@ -128,6 +165,7 @@ def read_study(
     weights: Any = None,
     cluster: Any = None,
     treated: object = None,
+    missing: object = None,
     may_be_missing: Collection[str] = (),
     may_be_constant: Collection[str] = (),
     may_be_absent: Collection[str] = (),
@@ -153,20 +191,30 @@ def read_study(
             amount = "at least one column" if role.endswith("s") else "one column"
             raise InputError(f"`{role}` must name {amount}, not {len(chosen)}.")
     used = [name for chosen in names.values() for name in chosen] + covariate_names
+    is_label = isinstance(cluster, Hashable) and cluster is not None and cluster not in used
+    ids, declared = [cluster] if is_label else [], Missing.of(missing, source.columns)
+    source = declared.applied(source, ids)
     by_name = all(isinstance(extra, Hashable) for extra in (weights, cluster))
     if stream_seed is not None and by_name and is_streamed(source, len(used + extras)):
         roles_first = sorted(names, key=lambda role: role != "treatment")
         recipe = Recipe(
             variables=[name for role in roles_first for name in names[role]],
+            any_outcome=next((_any_of(role, names) for role in may_be_missing), None),
             request=request,
             weights=weights,
             cluster=cluster,
         )
-        treated = treated if "treatment" in names else NotImplemented
-        stream = Stream(source, recipe, treated, stream_seed)
-        return _varying(_of_stream(stream, names), may_be_constant)
-    is_label = isinstance(cluster, Hashable) and cluster is not None and cluster not in used
-    frame = source.read(used + extras, [cluster] if is_label else [])
+        stream = Stream(
+            source, recipe, treated if "treatment" in names else NotImplemented, stream_seed
+        )
+        stream.require_declared(declared)
+        # A sample cannot stand for rows without any outcome, or for an outcome that few rows have.
+        # Such a table is held after all.
+        absent = (stream.gaps[name] for role in may_be_absent for name in names.get(role, ()))
+        if not any(absent) and stream.shows_every_outcome:
+            return _varying(_of_stream(stream, names), may_be_constant)
+    frame = source.read(used + extras, ids)
+    require_rows_of_units(source, frame)
 
     values, contrast = {}, ""
     for role, chosen in names.items():
@@ -187,23 +235,35 @@ def read_study(
     if row_weights is not None:
         gaps[NO_WEIGHT] = ~(row_weights > 0)
     for role in may_be_missing:
-        gaps[f"any of the {role}" if role.endswith("s") else names[role][0]] = np.isnan(
-            values[role]
-        ).all(axis=1)
+        gaps[_any_of(role, names)] = np.isnan(values[role]).all(axis=1)
     rows, notes = _complete_rows(gaps, len(frame))
     if len(rows) < len(frame):
         values = {role: block[rows] for role, block in values.items()}
+    for role, block in values.items():
+        declared.require_declared(block, names[role])
+    for name, column in encoder.measured.items():
+        declared.require_declared(column[rows, None], [name])
+    if row_weights is not None and isinstance(weights, Hashable):
+        declared.require_declared(row_weights[rows, None], [weights])
+    clusters, on_clusters = (
+        (None, []) if cluster is None else _clusters(_per_row(cluster, frame, "cluster"), rows)
+    )
     study = Study(
         names=names,
         values=values,
         covariates=encoder.encode(rows),
         weights=None if row_weights is None else row_weights[rows] / row_weights[rows].mean(),
-        clusters=None if cluster is None else _clusters(_per_row(cluster, frame, "cluster"), rows),
+        clusters=clusters,
         labels=frame.index[rows],
         contrast=contrast,
-        notes=notes,
+        notes=list(dict.fromkeys(notes + encoder.notes + on_clusters)),
+        is_file=source.is_file,
     )
     return _varying(study, may_be_constant)
+
+
+def _any_of(role: str, names: Mapping[str, list[Name]]) -> Name:
+    return f"any of the {role}" if role.endswith("s") else names[role][0]
 
 
 def _varying(study: Study, may_be_constant: Collection[str]) -> Study:
@@ -222,7 +282,7 @@ def _varying(study: Study, may_be_constant: Collection[str]) -> Study:
 
 def _of_stream(stream: Stream, names: dict[str, list[Name]]) -> Study:
     variables, weights = stream.recipe.variables, stream.weights
-    notes = _left_out(stream.gaps, stream.moments.count, stream.n_read)
+    notes = _left_out(stream.gaps, stream.moments.count, stream.n_read) + stream.notes
     values = {
         role: stream.rows[:, [variables.index(n) for n in own]] for role, own in names.items()
     }
@@ -283,9 +343,10 @@ def _per_row(given: Any, frame: pd.DataFrame, argument: str) -> pd.Series:
     return given.reindex(frame.index)
 
 
-def _clusters(column: pd.Series, rows: Ints) -> Ints:
-    found = columns.codes(column)[0][rows]
+def _clusters(column: pd.Series, rows: Ints) -> tuple[Ints, list[str]]:
+    found, levels = columns.codes(column)
+    found = found[rows]
     columns.require_labelled(found, column.name)
     if found.min() == found.max():
         raise InputError(f"The cluster column {column.name!r} has one label; errors need several.")
-    return renumbered(found)
+    return renumbered(found), near_duplicates(column.name, levels)

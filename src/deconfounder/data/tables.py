@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from deconfounder.core.arrays import Floats, Ints
 from deconfounder.core.cluster import is_dask
@@ -45,9 +46,18 @@ class Source:
         frame = with_names(self.reader(self.positions(names), self.positions(labels)), names)
         if not len(frame):
             raise InputError("The table has no rows.")
-        if self.is_file:
-            require_no_totals(_tallies(frame))
+        for at in np.flatnonzero(frame.dtypes == np.dtype(object)):
+            if holds_collections(frame.iloc[:, at]):
+                raise InputError(
+                    f"Column {names[at]!r} holds lists or other collections. Give one value a cell."
+                )
+        require_no_totals(_tallies(frame))
         return frame
+
+
+def holds_collections(column: pd.Series) -> bool:
+    is_mixed = pd.api.types.infer_dtype(column).startswith(("mixed", "unknown"))
+    return is_mixed and not all(isinstance(value, Hashable) for value in column)
 
 
 def with_names(frame: pd.DataFrame, names: Sequence[Name]) -> pd.DataFrame:
@@ -123,6 +133,21 @@ def of_frame(frame: pd.DataFrame, is_file: bool = False) -> Source:
     )
 
 
+def arrow_frame(table: Any) -> pd.DataFrame:
+    """Categories are ordered only if pandas wrote them so: polars orders every Enum."""
+    frame = table.to_pandas(ignore_metadata=True)
+    noted = (table.schema.pandas_metadata or {}).get("columns", [])
+    # Parquet itself keeps only categories of text. pandas notes the others beside the data.
+    chosen = {column["field_name"] for column in noted if column["pandas_type"] == "categorical"}
+    for name, column in frame.items():
+        is_categorical = isinstance(column.dtype, pd.CategoricalDtype)
+        if name in chosen and not is_categorical:
+            frame[name] = column.astype("category")
+        elif name not in chosen and is_categorical:
+            frame[name] = column.cat.as_unordered()
+    return frame
+
+
 def _of_dask(frame: Any) -> Source:
     if not hasattr(frame, "columns"):
         import dask.dataframe
@@ -148,6 +173,8 @@ def open_table(data: Any, wanted: Sequence[Name] = ()) -> Source:
         return of_frame(data)
     if is_dask(data) and hasattr(data, "to_delayed"):
         return _of_dask(data)
+    if isinstance(data, pa.Table):
+        return Source(columns=data.column_names, reader=lambda at, _: arrow_frame(data.select(at)))
     import narwhals as nw
 
     try:
@@ -162,5 +189,5 @@ def open_table(data: Any, wanted: Sequence[Name] = ()) -> Source:
     names = frame.collect_schema().names()
     return Source(
         columns=list(names),
-        reader=lambda at, _: frame.select(nw.nth(*at)).collect().to_pandas(),
+        reader=lambda at, _: arrow_frame(frame.select(nw.nth(*at)).collect().to_arrow()),
     )

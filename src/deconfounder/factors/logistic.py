@@ -28,7 +28,7 @@ class TraitFit(MixedFit):
     """Each row's posterior is approximated by a normal distribution."""
 
     def _state(self, data: Any) -> TraitState:
-        x, seen = self.families.encode(self._values(data))
+        x, seen = self._encoded(data)
         return TraitState(
             families=self.families,
             x=x,

@@ -8,9 +8,11 @@ import numpy as np
 
 from deconfounder.core.arrays import Floats
 from deconfounder.core.latent.support_points import Scorer, Support, fit_support
-from deconfounder.core.linear.families import Families
+from deconfounder.core.linear.families import POISSON, Families
 from deconfounder.data.matrices import read_matrix, require_usable
+from deconfounder.errors import InputError
 from deconfounder.factors.settings import Fitted
+from deconfounder.wording import named
 
 Form = Literal["linear", "quadratic", "mixture"]
 
@@ -40,6 +42,30 @@ class MixedFit(Fitted):
 
     def _values(self, data: Any) -> Floats:
         return read_matrix(data, self.columns, self.coefficients.shape[1])[0]
+
+    def _encoded(self, data: Any) -> tuple[Floats, Floats]:
+        """New rows must be of the kinds that the first rows showed."""
+        values, trials = self._values(data), self.families.trials
+        x, seen = self.families.encode(values)
+        at = np.flatnonzero(~self.families.is_normal)
+        own, most = x[:, at], np.where(trials[at] == POISSON, np.inf, trials[at])
+        if (wrong := np.abs(own - np.clip(own.round(), 0, most)) > 1e-6).any():
+            row, column = np.argwhere(wrong)[0]
+            column = at[column]
+            allowed = self.families.shift[column] + self.families.scale[column] * np.arange(
+                trials[column] + 1
+            )
+            kind = (
+                "counts"
+                if trials[column] == POISSON
+                else f"only {named(f'{v:g}' for v in allowed)}"
+            )
+            raise InputError(
+                f"Column {self.columns[column] if self.columns else int(column)!r} holds "
+                f"{values[row, column]:g}, but the model was fitted to {kind} there. Correct it, "
+                "or leave it empty."
+            )
+        return x, seen
 
     def _given(self, latent: Floats) -> tuple[Floats, Floats]:
         variances = latent @ self.variances if self.form == "mixture" else self.variances
@@ -119,10 +145,10 @@ class PointFit(MixedFit):
         )
 
     def infer(self, data: Any) -> PointLatent:
-        encoded = self.families.encode(self._values(data))
+        encoded = self._encoded(data)
         return PointLatent(Scorer(self._support, self.families).posterior(*encoded), self.points)
 
     def refit(self, data: Any) -> Self:
-        encoded = self.families.encode(self._values(data))
+        encoded = self._encoded(data)
         support = fit_support(*encoded, self.families, [self._support], self.form == "mixture")
         return self.of(support, self.form, self.points, self.families, self.columns)

@@ -45,6 +45,15 @@ class Chart:
     marks: pd.DataFrame | None = None  # reference points, such as benchmarks
 
 
+class _Flagged(str):
+    pass
+
+
+def flagged(sentence: str, has_failed: object = True) -> str:
+    """A check that failed or could not be run. A page moves it from its checks to its verdict."""
+    return _Flagged(sentence) if has_failed else sentence
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Page:
     title: str = ""
@@ -55,6 +64,12 @@ class Page:
     advice: tuple[str, ...] = ()
     tables: tuple[Table, ...] = ()
     charts: tuple[Chart, ...] = ()
+
+    def __post_init__(self) -> None:
+        if failed := tuple(str(check) for check in self.checks if isinstance(check, _Flagged)):
+            passed = tuple(check for check in self.checks if not isinstance(check, _Flagged))
+            object.__setattr__(self, "verdict", (*self.verdict, *failed))
+            object.__setattr__(self, "checks", passed)
 
     def table(self, name: str) -> Table:
         for table in self.tables:

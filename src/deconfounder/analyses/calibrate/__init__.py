@@ -20,6 +20,7 @@ def calibrate(
     label: p.Column = None,
     ratios: bool = False,
     method: Literal["auto", "published"] = "auto",
+    missing: p.Missing = None,
     level: float = 0.95,
     seed: int = 0,
 ) -> "Result":
@@ -57,6 +58,6 @@ def calibrate(
     level, _ = level_and_seed(level, seed)
     one_of("method", method, ["auto", "published"])
     table, notes = read_with_controls(
-        data, estimate, se, interval, negative_controls, truth, label, ratios
+        data, estimate, se, interval, negative_controls, truth, label, ratios, missing
     )
     return Result(page=describe(table, notes, ratios, method == "published", level))

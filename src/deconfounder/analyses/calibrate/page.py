@@ -8,7 +8,7 @@ from deconfounder.analyses.shared.bounds import COLUMNS, forest_chart
 from deconfounder.core.bias.empirical_null import Controls, Null
 from deconfounder.core.blocks import spans
 from deconfounder.present.cells import cell
-from deconfounder.present.parts import Chart, Page, Table
+from deconfounder.present.parts import Chart, Page, Table, flagged
 from deconfounder.wording import counted, named, p_value, percent
 
 
@@ -159,9 +159,11 @@ def _checks(checked: pd.DataFrame, alpha: float, published: bool) -> list[str]:
     ]
     if (odd := checked["p"] * len(checked) < 0.01).any():
         sentences.append(
-            f"The other controls cannot explain {named(checked.index[odd])} "
-            f"({p_value(checked['p'][odd].max())}): a true effect, or bias with heavy tails"
-            + ", or too few controls to take their null as known" * published
-            + "."
+            flagged(
+                f"The other controls cannot explain {named(checked.index[odd])} "
+                f"({p_value(checked['p'][odd].max())}): a true effect, or bias with heavy tails"
+                + ", or too few controls to take their null as known" * published
+                + "."
+            )
         )
     return sentences

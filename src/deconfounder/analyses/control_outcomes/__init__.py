@@ -24,6 +24,7 @@ def control_outcomes(
     control_names: Annotated[Iterable[Hashable], None] = (),
     graph: p.Graph = None,
     treated: p.Label = None,
+    missing: p.Missing = None,
     weights: p.PerRow = None,
     cluster: p.PerRow = None,
     level: float = 0.95,
@@ -73,6 +74,7 @@ def control_outcomes(
             weights=weights,
             cluster=cluster,
             treated=treated,
+            missing=missing,
             may_be_constant=["controls"],
         )
         result = analyse(study, model, rank, method == "published", adjustment, level, seed)

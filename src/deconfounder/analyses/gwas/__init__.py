@@ -48,6 +48,7 @@ def gwas(
     loco: bool = True,
     family: Literal["auto", "gaussian", "binomial"] = "auto",
     minus_nine: Literal["auto", "missing", "value"] = "auto",
+    missing: p.Missing = None,
     min_frequency: float = 0.01,
     max_missing: float = 0.1,
     chromosomes: PerVariant = None,
@@ -100,7 +101,7 @@ def gwas(
     with showing_progress("Reading the data"), using(client):
         source = open_genotypes(genotypes, chromosomes)
         groups, notes = read_groups(
-            source, phenotype, traits, covariates, covariate_columns, family, minus_nine
+            source, phenotype, traits, covariates, covariate_columns, family, minus_nine, missing
         )
         return fit_gwas(source, groups, notes, options, method, loco).assuming(r2=r2, level=level)
 

@@ -16,6 +16,7 @@ from deconfounder.analyses.gwas.population import (
 )
 from deconfounder.analyses.gwas.reading import Group
 from deconfounder.core.arrays import squared_norms
+from deconfounder.core.linear.influence import dominant_rows
 from deconfounder.data.genome.genotypes import Genotypes
 from deconfounder.data.genome.phenotypes import Trait
 from deconfounder.errors import InputError
@@ -23,7 +24,7 @@ from deconfounder.genetics.adjusted import Adjusted, NullLogistic, Tests
 from deconfounder.genetics.structure import confounding_reach
 from deconfounder.present.parts import Page
 from deconfounder.present.progress import announce
-from deconfounder.wording import counted
+from deconfounder.wording import counted, listed
 
 
 def _about(trait: Trait, group: Group, n_all: int) -> str:
@@ -134,8 +135,18 @@ def _scan_group(
 
 def _for_trait(page: Page, name: object, is_first: bool) -> Page:
     """Traits of other people have factors of their own, which only the sentences describe."""
-    checks = tuple(f"{name}: {sentence}" for sentence in page.checks)
-    return replace(page, checks=checks) if is_first else Page(checks=checks)
+    verdict, checks = (tuple(f"{name}: {s}" for s in own) for own in (page.verdict, page.checks))
+    return replace(page if is_first else Page(), verdict=verdict, checks=checks)
+
+
+def _extreme_people(genotypes: Genotypes, group: Group) -> Page:
+    people = genotypes.people.get_level_values(-1)[group.people]
+    sentences = (
+        f"Most of the variance of {group.traits[at].name} is in the values of "
+        f"{listed(people[rows])}, so the estimates rest on them. Check those values."
+        for at, rows in dominant_rows(group.values).items()
+    )
+    return Page(verdict=tuple(sentences))
 
 
 def fit_gwas(
@@ -153,6 +164,7 @@ def fit_gwas(
         found = _scan_group(population, group, len(genotypes.people), method, loco)
         own = population.page()
         page = page.joined(_for_trait(own, found[0].name, not scans) if len(groups) > 1 else own)
+        page = page.joined(_extreme_people(genotypes, group))
         scans |= dict(zip(group.places.tolist(), found, strict=True))
         del population  # its genotypes, before the next group's are read
     traits = tuple(scans[place] for place in sorted(scans))

@@ -18,7 +18,7 @@ from deconfounder.core.cluster import off_cluster
 from deconfounder.data.genome.cohort import Cohort
 from deconfounder.genetics.structure import Structure
 from deconfounder.genetics.substitutes import fit_substitute, thinned
-from deconfounder.present.parts import Page
+from deconfounder.present.parts import Page, flagged
 from deconfounder.present.progress import announce
 from deconfounder.wording import counted
 
@@ -58,7 +58,10 @@ def model_substitute(
             f"{trial.predictive_score:.2f}. {dependence_sentence(trial.dependence)}"
         )
         page = Page(
-            checks=(sentence, check),
+            checks=(
+                flagged(sentence, not substitute.converged),
+                flagged(check, trial.dependence.remains),
+            ),
             tables=(comparison_table([trial]),),
             charts=(predictive_chart(trial),),
         )

@@ -7,6 +7,7 @@ from deconfounder.analyses.gwas.fit import GwasFit, TraitScan, inflation
 from deconfounder.analyses.gwas.plots import known_positions, manhattan, quantiles
 from deconfounder.analyses.gwas.population import REASONS
 from deconfounder.core.arrays import Floats, Ints
+from deconfounder.data.genome.chromosomes import ordered_chromosomes
 from deconfounder.present.parts import Page, Table
 from deconfounder.wording import counted, named, percent
 
@@ -107,7 +108,10 @@ def describe(fit: GwasFit) -> Page:
     totals = {trait.name: _totals(trait, frames[trait.name]) for trait in fit.traits}
     is_single, places = len(frames) == 1, _LOCUS * np.arange(len(fit.variants), dtype=float)
     if has_positions:
-        places = known_positions(fit.variants) + 1e12 * pd.factorize(fit.variants["chromosome"])[0]
+        places = (
+            known_positions(fit.variants)
+            + 1e12 * ordered_chromosomes(fit.variants["chromosome"])[0]
+        )
     count = max(_MOST_LEADS // len(frames), 1)
     leads = {name: f.iloc[_leads(f, places, count)][shown] for name, f in frames.items()}
 

@@ -5,6 +5,7 @@ import pandas as pd
 
 from deconfounder.analyses.gwas.fit import TraitScan, inflation
 from deconfounder.core.arrays import Floats, Ints
+from deconfounder.data.genome.chromosomes import ordered_chromosomes
 from deconfounder.present.parts import Chart
 
 _SERIES = {"naive": "naive_log_p", "adjusted": "log_p"}
@@ -29,7 +30,7 @@ def _heights(trait: TraitScan, series: str) -> Floats:
 
 def known_positions(variants: pd.DataFrame) -> Floats:
     """A variant of unknown position is placed with its neighbour in the file."""
-    chromosomes = variants["chromosome"].array
+    chromosomes = ordered_chromosomes(variants["chromosome"])[0]
     known = pd.Series(variants["position"].to_numpy(float)).where(lambda position: position > 0)
     if known.hasnans:
         known = known.groupby(chromosomes).ffill().groupby(chromosomes).bfill()
@@ -38,7 +39,7 @@ def known_positions(variants: pd.DataFrame) -> Floats:
 
 
 def manhattan(variants: pd.DataFrame, trait: TraitScan, suffix: str) -> Chart:
-    chromosomes, names = pd.factorize(variants["chromosome"])
+    chromosomes, names = ordered_chromosomes(variants["chromosome"])
     groups = pd.Series(positions := known_positions(variants)).groupby(chromosomes)
     first, lengths = groups.min().to_numpy(), (groups.max() - groups.min()).to_numpy() + 1
     starts = np.cumsum(padded := lengths + lengths.sum() / 20 / len(names)) - padded

@@ -9,6 +9,7 @@ import pandas as pd
 from deconfounder.core.arrays import Bools, Floats, Ints
 from deconfounder.core.linear.projection import Projection
 from deconfounder.data.arguments import number, rank_or_auto, whole_number
+from deconfounder.data.genome.chromosomes import plain_chromosome
 from deconfounder.data.genome.cohort import Cohort
 from deconfounder.data.genome.genotypes import Genotypes
 from deconfounder.errors import InputError
@@ -21,7 +22,7 @@ from deconfounder.genetics.structure import (
     find_structure,
     kinship_left,
 )
-from deconfounder.present.parts import Chart, Page, Table
+from deconfounder.present.parts import Chart, Page, Table, flagged
 from deconfounder.present.progress import announce
 from deconfounder.results import Result
 from deconfounder.wording import counted, listed, named
@@ -101,7 +102,8 @@ class Population:
         wanted = (asked or 0) * (options.model is None)
         self.structure: Structure = find_structure(cohort, self.common, wanted, options.seed)
         self.is_one_chromosome = (
-            not cohort.chromosomes.any() and genotypes.variants["chromosome"].iloc[0] != "0"
+            not cohort.chromosomes.any()
+            and plain_chromosome(genotypes.variants["chromosome"].iloc[0]) != "0"
         )
         self.is_region = self.common.sum() < FEWEST_JUDGED and self._is_linked()
         if self.is_region:
@@ -161,8 +163,10 @@ class Population:
         checks = []
         if self.is_region:
             checks.append(
-                "So few linked variants cannot show ancestry. Give components from the whole "
-                "genome as covariates."
+                flagged(
+                    "So few linked variants cannot show ancestry. Give components from the whole "
+                    "genome as covariates."
+                )
             )
         if structure.set_aside:
             checks.append(
@@ -224,7 +228,7 @@ def describe_ancestry(genotypes: Genotypes, options: Options) -> Result:
         page,
         title="Ancestry",
         about=(about, *genotypes.notes),
-        verdict=page.checks,
+        verdict=page.verdict + page.checks,
         checks=(),
         tables=tuple(tables),
     )

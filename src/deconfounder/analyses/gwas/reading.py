@@ -1,5 +1,6 @@
 """Gather traits that were measured on the same people, who then share every pass."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from deconfounder.data.columns import require_variation
 from deconfounder.data.genome.genotypes import Genotypes
 from deconfounder.data.genome.people import join
 from deconfounder.data.genome.phenotypes import PersonCovariates, Trait, read_traits
+from deconfounder.data.missing import Missing
 from deconfounder.data.names import as_names, expand
 from deconfounder.errors import InputError
 from deconfounder.wording import counted, listed
@@ -50,21 +52,26 @@ def read_groups(
     covariate_columns: Any,
     family: str,
     minus_nine: str,
+    missing: object,
 ) -> tuple[list[Group], tuple[str, ...]]:
-    given = None if phenotype is None else join(phenotype, genotypes, "phenotype")
-    table = None if covariates is None else join(covariates, genotypes, "covariates")
+    hints = [n for n in as_names(wanted) + as_names(covariate_columns) if isinstance(n, Hashable)]
+    given = None if phenotype is None else join(phenotype, genotypes, "phenotype", hints)
+    table = None if covariates is None else join(covariates, genotypes, "covariates", hints)
     if given and table:
         given.require_same_order(table)
+    own_names = [] if given or genotypes.traits is None else list(genotypes.traits)
+    known = [name for each in (given, table) if each for name in each.names]
+    declared = Missing.of(missing, own_names + known)
     if table is None and as_names(covariate_columns):
         if (table := given) is None:
             raise InputError("`covariate_columns` needs a table: give `covariates`.")
         taken = expand(terms.request(covariate_columns, table.names).names, table.names)
         wanted = as_names(wanted) or [name for name in table.names if name not in taken]
-    traits, notes = read_traits(genotypes, given, wanted, family, minus_nine)
+    traits, notes = read_traits(genotypes, given, wanted, family, minus_nine, declared)
     observed, measured = ~np.isnan([trait.values for trait in traits]), None
     if table:
         names = [trait.name for trait in traits]
-        measured = PersonCovariates(table, covariate_columns, names, minus_nine)
+        measured = PersonCovariates(table, covariate_columns, names, minus_nine, declared)
         observed &= measured.complete
         notes += measured.notes
     groups = []

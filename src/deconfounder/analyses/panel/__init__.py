@@ -22,6 +22,7 @@ def panel(
     inference: Literal["auto", "placebo", "bootstrap"] = "auto",
     graph: p.Graph = None,
     treated: p.Label = None,
+    missing: p.Missing = None,
     level: float = 0.95,
     seed: int = 0,
 ) -> "Result":
@@ -61,7 +62,9 @@ def panel(
     with showing_progress("Reading the data"):
         roles = {"treatment": [treatment], "outcome": [outcome]}
         plan = consult(graph, "sensitivity", data, roles, covariates, built_in=[unit, time])
-        table = read_panel(plan.data, unit, time, outcome, treatment, plan.covariates, treated)
+        table = read_panel(
+            plan.data, unit, time, outcome, treatment, plan.covariates, treated, missing
+        )
         fit = fit_panel(
             table, "entropy" if method == "published" else method, rank, inference, seed
         )

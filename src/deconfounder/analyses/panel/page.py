@@ -9,15 +9,17 @@ from deconfounder.analyses.panel.fitting import PanelFit
 from deconfounder.analyses.panel.uncertainty import averages
 from deconfounder.analyses.shared.bounds import effect_sentence
 from deconfounder.core.arrays import Floats
+from deconfounder.core.linear.influence import dominant_rows
 from deconfounder.core.linear.regression import critical_t
 from deconfounder.data.panels import Panel, period_text
 from deconfounder.present.cells import cell
-from deconfounder.present.parts import Chart, Page, Table
+from deconfounder.present.parts import Chart, Page, Table, flagged
 from deconfounder.synthetic.estimators import Design
 from deconfounder.synthetic.resampling import is_usable, single_placebos
 from deconfounder.wording import counted, named, percent
 
 _MOST_LEFT_OUT = 15
+_UNTESTED = "Whether the units were already drifting apart could not be checked"
 _UNSETTLED = (
     "The factor model stopped before it converged: the donors' gaps leave its factors ill "
     "determined, so the estimate should not be trusted. Try a lower `rank`."
@@ -68,8 +70,8 @@ def describe(panel: Panel, fit: PanelFit, level: float) -> Page:
     labels = {"x": str(panel.periods.name), "y": str(panel.outcome)}
     page = Page(
         title=f"Effect of {panel.contrast} on {panel.outcome}",
-        about=tuple(about),
-        verdict=(effect_sentence(ranges[0], "On the treated units"),),
+        about=(*about, *panel.notes),
+        verdict=(effect_sentence(ranges[0], "On the treated units"), *_extreme_cells(panel)),
         assumptions=(
             "Without treatment, the treated units would have kept the relation to the donors that "
             "they had before it. Anything else that happened to them alone at the same time is "
@@ -79,7 +81,7 @@ def describe(panel: Panel, fit: PanelFit, level: float) -> Page:
         checks=(
             "Before treatment, the synthetic control misses a treated unit by "
             f"{cell(float(np.sqrt(np.mean(early**2))))} (root mean square).",
-            *(() if fit.synthetic.converged else (_UNSETTLED,)),
+            *(() if fit.synthetic.converged else (flagged(_UNSETTLED),)),
         ),
         tables=(
             Table(name="effects", title="Effect", frame=effects, caption=caption, in_summary=True),
@@ -127,6 +129,23 @@ def describe(panel: Panel, fit: PanelFit, level: float) -> Page:
     return page.joined(placebos, _in_time(fit, first, times), _weights(panel, fit, float(means[0])))
 
 
+def _extreme_cells(panel: Panel) -> list[str]:
+    """Medians take out the units, the periods and the effect, since no few cells can move them."""
+    cells = pd.DataFrame(panel.outcomes)
+    rest = cells.sub(cells.median(axis=1), axis=0)
+    values = (rest - rest.median()).to_numpy(copy=True)
+    seen = ~np.isnan(values)
+    places = np.argwhere(seen)
+    for own, start in zip(values, panel.starts, strict=True):
+        for span in (own[:start], own[start:]) if start < len(own) else ():
+            span -= np.nanmedian(span) if not np.isnan(span).all() else 0
+    return [
+        f"Most of the outcome's noise is in {named(panel.cell(*at) for at in places[rows])}, "
+        "which the estimate may rest on. Check those values."
+        for rows in dominant_rows(values[seen][:, None]).values()
+    ]
+
+
 def _placebos(panel: Panel, fit: PanelFit, means: Floats, own: Chart) -> Page:
     uncertainty, donors = fit.uncertainty, panel.units[fit.donors[fit.uncertainty.placebo_donors]]
     gaps = uncertainty.placebo_gaps
@@ -171,7 +190,7 @@ def _in_time(fit: PanelFit, first: int, times: list[str]) -> Page:
         design.donors[:, :first], design.treated[:, :first], np.full(len(design.starts), start)
     )
     if start == first or start < (fit.rank or 0) + 2 or not is_usable(early):
-        return Page()
+        return Page(checks=(flagged(f"{_UNTESTED}: there are too few periods before treatment."),))
     effect = fit.estimator(early).effect(early)
     errors = [
         fit.estimator(p).effect(p)
@@ -179,22 +198,26 @@ def _in_time(fit: PanelFit, first: int, times: list[str]) -> Page:
         if is_usable(p)
     ]
     if not errors:
-        return Page()
+        return Page(checks=(flagged(f"{_UNTESTED}: there are too few donors for placebos."),))
     typical = float(
         np.sqrt(np.mean(np.square(errors)) * (1 / len(design.starts) + 1 / len(design.donors)))
     )
+    is_drifting = abs(effect) > 2.1 * typical + 1e-9 * np.nanstd(design.donors)
     finding = (
-        "That is within chance."
-        if abs(effect) <= 2.1 * typical + 1e-9 * np.nanstd(design.donors)
-        else "That is a warning: the units were already drifting apart."
+        "That is a warning: the units were already drifting apart."
+        if is_drifting
+        else "That is within chance."
     )
     frame = pd.DataFrame(
         {"effect": [effect], "typical": [typical]}, pd.Index([times[start]], name="pretended_start")
     )
     return Page(
         checks=(
-            f"Pretending that treatment began in {times[start]} gives {cell(effect)}, where "
-            f"placebos give about {cell(typical)}. {finding}",
+            flagged(
+                f"Pretending that treatment began in {times[start]} gives {cell(effect)}, where "
+                f"placebos give about {cell(typical)}. {finding}",
+                is_drifting,
+            ),
         ),
         tables=(Table(name="placebo_in_time", title="An earlier, pretended start", frame=frame),),
     )

@@ -20,6 +20,7 @@ def proximal(
     rank: p.Rank = "auto",
     graph: p.Graph = None,
     treated: p.Label = None,
+    missing: p.Missing = None,
     weights: p.PerRow = None,
     cluster: p.PerRow = None,
     errors: p.Errors = "auto",
@@ -62,6 +63,7 @@ def proximal(
         weights=weights,
         cluster=cluster,
         treated=treated,
+        missing=missing,
     )
     return plan.noted(
         analyse(study, (plan.rank or rank) if rank == "auto" else rank, errors, level)

@@ -18,7 +18,7 @@ from deconfounder.core.linear.two_stage import REFUTED, Proxies, ProxyFit
 from deconfounder.data.arguments import rank_or_auto, whole_number
 from deconfounder.data.study import Study
 from deconfounder.errors import InputError
-from deconfounder.present.parts import Page, Table
+from deconfounder.present.parts import Page, Table, flagged
 from deconfounder.results import Result
 from deconfounder.wording import counted, named, p_value, percent
 
@@ -95,7 +95,7 @@ def analyse(study: Study, given_rank: Any, errors: Errors, level: float) -> Resu
         low, high = usual.interval(chosen.se[0], chosen.df[0], level)
         found["low"] = min(low, by_rank.loc[used, "low"])
         found["high"] = max(high, by_rank.loc[used, "high"])
-    everyone = labels(range(columns.shape[1]), "column")
+    everyone = labels([name for role in roles for name in study.names[role]], "column")
     effects = pd.DataFrame(
         {
             "naive": naive.slopes.estimate[0],
@@ -134,6 +134,7 @@ def analyse(study: Study, given_rank: Any, errors: Errors, level: float) -> Resu
                 )
             ]
             * (used < rank),
+            *chosen.doubts,
         ),
         assumptions=(
             f"There is no hidden confounder beyond the {used:,} that both sets of proxies measure.",
@@ -187,6 +188,10 @@ def _checks(fit: ProxyFit) -> list[str]:
         f"{'strong' if fit.is_strong else 'weak'} (F = {fit.strength:,.1f})."
     ]
     if not fit.surplus:
-        return [*sentences, "With no treatment proxy to spare, the data cannot test any of them."]
+        return [
+            *sentences,
+            flagged("With no treatment proxy to spare, the data cannot test any of them."),
+        ]
     finding = "agree" if fit.agreement > 0.05 else "disagree, so one may be invalid"
-    return [*sentences, f"The treatment proxies {finding} ({p_value(fit.agreement)})."]
+    sentence = f"The treatment proxies {finding} ({p_value(fit.agreement)})."
+    return [*sentences, flagged(sentence, REFUTED < fit.agreement <= 0.05)]

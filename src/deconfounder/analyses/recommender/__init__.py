@@ -26,6 +26,7 @@ def recommender(
     rank: p.Rank = "auto",
     penalty: float | Literal["auto"] = "auto",
     repeats: Repeats = "error",
+    missing: p.Missing = None,
     level: float = 0.95,
     seed: int = 0,
 ) -> "Recommender":
@@ -70,7 +71,7 @@ def recommender(
     if method == "published" and outcome_model == "auto":
         outcome_model = "probabilistic"
     with showing_progress("Reading the log"):
-        pairs, notes = read_log(ratings, exposures, (user, item, rating), repeats)
+        pairs, notes = read_log(ratings, exposures, (user, item, rating), repeats, missing)
         return fit_recommender(
-            pairs, notes, rating, method, outcome_model, rank, given, repeats, level, seed
+            pairs, notes, rating, method, outcome_model, rank, given, repeats, missing, level, seed
         )

@@ -1,6 +1,7 @@
 """What a recommender keeps: its models, the IDs, and who has seen what."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -47,10 +48,21 @@ class RecommenderFit:
     rating_range: tuple[float, float]
     repeats: str
     level: float
+    missing: Any = None  # the codes, which new ratings may hold too
 
     @property
     def names(self) -> tuple[Name, Name, Name]:
         return self.users.name, self.items.name, self.rating
+
+    def require_same_scale(self, ratings: Floats) -> None:
+        """A few new ratings cannot show a code among themselves, but the log's range can."""
+        low, high = self.rating_range
+        if (far := (ratings < 2 * low - high) | (ratings > 2 * high - low)).any():
+            raise InputError(
+                f"Column {self.rating!r} has {counted(far.sum(), 'value')} such as "
+                f"{ratings[far][0]:g}, far outside the log's {low:g} to {high:g}. Use the log's "
+                "scale, and list any codes in `missing` when fitting."
+            )
 
     def was_rated(self, users: Ints, items: Ints) -> Bools:
         cells, width = self.exposed, np.int64(len(self.items))

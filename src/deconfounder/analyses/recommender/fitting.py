@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from deconfounder.analyses.recommender.fit import Model, RecommenderFit, require_scale
 from deconfounder.analyses.recommender.page import describe
 from deconfounder.analyses.recommender.result import Recommender
 from deconfounder.core.blocks import serial_blas
 from deconfounder.data.arguments import rank_or_auto, whole_number
+from deconfounder.data.missing import as_given
 from deconfounder.data.names import Name
 from deconfounder.data.ratings import Pairs, as_log, in_content_order
 from deconfounder.errors import InputError
@@ -28,6 +30,7 @@ def fit_recommender(
     rank: object,
     penalty: float | None,
     repeats: str,
+    missing: Any,
     level: float,
     seed: int,
 ) -> Recommender:
@@ -93,6 +96,7 @@ def fit_recommender(
             rating_range=(float(log.ratings.min()), float(log.ratings.max())),
             repeats=repeats,
             level=level,
+            missing=as_given(missing),
         )
         return Recommender(
             page=describe(log, notes, fit, exposure), rank=model.settings.rank, fit=fit

@@ -105,7 +105,8 @@ class Recommender(Result):
             else number("relevant", relevant, -1e30)
         )
         with showing_progress("Scoring the predictions"):
-            pairs, notes = read_log(test, None, self.fit.names, self.fit.repeats)
+            pairs, notes = read_log(test, None, self.fit.names, self.fit.repeats, self.fit.missing)
+            self.fit.require_same_scale(pairs.ratings)
             require_shared(self.fit.users, pairs.users, "The test and the log share no user")
             require_shared(self.fit.items, pairs.items, "The test and the log share no item")
             page = evaluation_page(
@@ -116,8 +117,9 @@ class Recommender(Result):
     def fold_in(self, ratings: Any, exposures: Any = None) -> "Recommender":
         """A recommender that also knows these new users. Nothing else is refitted."""
         fit = self.fit
-        pairs, notes = read_log(ratings, exposures, fit.names, fit.repeats)
+        pairs, notes = read_log(ratings, exposures, fit.names, fit.repeats, fit.missing)
         require_scale(pairs.ratings, fit.rating, fit.method, fit.family)
+        fit.require_same_scale(pairs.ratings)
         if (known := locate(fit.users, pairs.users) >= 0).any():
             raise InputError(
                 f"The log already has {counted(known.sum(), 'user')} of these "

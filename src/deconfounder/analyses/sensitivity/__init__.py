@@ -23,6 +23,7 @@ def sensitivity(
     outcome_multiple: float | None = None,
     graph: p.Graph = None,
     treated: p.Label = None,
+    missing: p.Missing = None,
     weights: p.PerRow = None,
     cluster: p.PerRow = None,
     errors: p.Errors = "auto",
@@ -32,14 +33,15 @@ def sensitivity(
 ) -> "Result":
     """How strong a hidden confounder must be to overturn one regression estimate.
 
-    In Python, the data may also be a fitted statsmodels OLS or WLS result, which brings its own
-    outcome, covariates and errors.
+    In Python, the data may also be a fitted statsmodels OLS or WLS result, which is analysed as its
+    rows would be with its outcome, covariates, weights and clusters.
 
     Parameters
     ----------
     r2
-        The share of the treatment's residual variance that the confounder explains. By default
-        that of the strongest covariate, and at least 0.1.
+        The share of the treatment's residual variance that the confounder explains. Without a
+        strength the verdict gives robustness values, and the bounds are for comparison: at that of
+        the strongest covariate, and at least 0.1.
     r2_outcome
         The share of the outcome's residual variance that it explains. By default all of it, or
         what the benchmark implies.
@@ -74,7 +76,7 @@ def sensitivity(
                 "graph needs the rows."
             )
         plan = Plan(data=data, covariates=(), nulls=[])
-        fit = fitting.from_statsmodels(data, treatment, outcome, benchmark)
+        fit = fitting.from_statsmodels(data, treatment, outcome, benchmark, missing)
     else:
         roles = {"treatment": [treatment], "outcome": [] if outcome is None else [outcome]}
         plan = consult(graph, "sensitivity", data, roles, covariates, per_row=(weights, cluster))
@@ -86,6 +88,7 @@ def sensitivity(
                 weights=weights,
                 cluster=cluster,
                 treated=treated,
+                missing=missing,
                 stream_seed=seed,
             )
             fit = fitting.from_study(study, errors, benchmark)

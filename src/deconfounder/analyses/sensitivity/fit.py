@@ -39,8 +39,10 @@ class SensitivityFit:
             self.outcome_multiple or multiple,
         )
         return (
-            r2,
-            r2_outcome if self.r2_outcome is None or self.strength_is_stated else self.r2_outcome,
+            float(r2),
+            float(r2_outcome)
+            if self.r2_outcome is None or self.strength_is_stated
+            else self.r2_outcome,
         )
 
     @property

@@ -1,14 +1,13 @@
 """The three ways in: rows, a fitted statsmodels result, or estimates alone."""
 
-import re
-from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from deconfounder.analyses.sensitivity.fit import SensitivityFit
+from deconfounder.analyses.sensitivity.fitted_models import read_fitted, require_main_effect
 from deconfounder.analyses.shared.benchmarks import (
-    bare_name,
     benchmark_frame,
     benchmark_groups,
     measure_benchmarks,
@@ -43,7 +42,7 @@ def from_study(study: Study, errors: Errors, benchmark: object) -> SensitivityFi
         index=index,
         estimates=Estimates(
             naive=slopes.estimate,
-            classical=slopes.classical,
+            classical=slopes.bounding,
             df=slopes.df,
             se=chosen.se,
             se_df=chosen.df,
@@ -59,6 +58,7 @@ def from_study(study: Study, errors: Errors, benchmark: object) -> SensitivityFi
         page=Page(
             title=f"Sensitivity of the effect of {study.contrast} on {index[0]}",
             about=(*study.describe(), chosen.sentence),
+            verdict=chosen.doubts,
             tables=(chosen.table,),
         ),
     )
@@ -70,14 +70,9 @@ def _scale(
     df: float,
     at: int,
     terms: dict[Name, list[int]],
-    known: Collection[Name],
     benchmark: object,
-    prevalence: float | None = None,
 ) -> Scale:
-    """Benchmarks from the coefficients alone, whose covariance holds the cross-products.
-
-    ``known`` has the names of the columns that the terms may read.
-    """
+    """Benchmarks from the coefficients alone, whose covariance holds the cross-products."""
     se = np.sqrt(np.diag(covariance))
     se = np.where(se > 0, se, np.inf)
     t_values, correlation = estimates / se, covariance / np.outer(se, se)
@@ -91,15 +86,15 @@ def _scale(
     def places(members: list[Name]) -> list[int]:
         return sorted({position for term in members for position in terms[term]})
 
-    reads = {term: columns_behind(term, known) for term in terms}
+    reads = {term: columns_behind(term, terms) for term in terms}
     shares = {
         name: partial_r2(cross_products([at]), cross_products([at, *places(members)]))
         for name, members in benchmark_groups(reads, benchmark).items()
     }
-    frame = benchmark_frame(shares, prevalence)
+    frame = benchmark_frame(shares, None)
     widths = [len(places(members)) for members in terms_by_column(reads).values()]
     return Scale(
-        prevalence=prevalence,
+        prevalence=None,
         benchmarks=frame,
         strongest=strongest_covariate(frame, widths, df + 1),
     )
@@ -114,73 +109,22 @@ def _only(treatment: Name, names: list[Name]) -> int:
 
 
 def from_statsmodels(
-    fitted: Any, treatment: Name, outcome: Name, benchmark: object
+    fitted: Any, treatment: Name, outcome: Name, benchmark: object, missing: object
 ) -> SensitivityFit:
-    model: Any = getattr(fitted, "model", None)
-    if type(model).__name__ not in {"OLS", "WLS"} or not hasattr(fitted, "ssr"):
-        raise InputError(
-            "Only a fitted OLS or WLS result can be used, not "
-            f"{'a fitted' if model else 'an unfitted'} {type(model or fitted).__name__}."
-        )
-    if outcome is not None and outcome != model.endog_names:
-        raise InputError(f"The model's outcome is {model.endog_names!r}, not {outcome!r}.")
-    names = list(model.exog_names)
-    at = _only(treatment, names)
-    if model.rank < len(names) and abs(model.pinv_wexog[at] @ model.wexog[:, at] - 1) > 1e-6:
-        raise InputError(
-            f"In this model {treatment!r} is a combination of the other terms, so it has no "
-            "estimate."
-        )
-    terms: dict[Name, list[int]] = {}
-    for position, name in enumerate(names):
-        if position != at and np.ptp(model.exog[:, position]):
-            # Formulas name a level "site[T.north]" or "C(site)[T.north]".
-            term = bare_name(re.sub(r"\[[^:]*\]", "", name)) if isinstance(name, str) else name
-            terms.setdefault(term, []).append(position)
-    # Only a model that came from a formula has the frame.
-    known = set(getattr(model.data, "frame", terms)) - {names[at]}
-    covariance = np.asarray(fitted.normalized_cov_params) * fitted.ssr / fitted.df_resid
-    values, weights = model.exog[:, at], np.broadcast_to(model.weights, len(model.exog))
-    prevalence = (
-        float(np.average(values == values.max(), weights=weights))
-        if len(np.unique(values)) == 2
-        else None
+    """As the model's rows give it. Its own robust error is `naive_se`, as its summary shows."""
+    model = read_fitted(fitted, treatment, outcome, missing)
+    fit = from_study(model.study, "auto" if fitted.cov_type == "nonrobust" else "robust", benchmark)
+    if model.se is None:
+        return fit
+    se, estimates = np.array([model.se]), fit.estimates
+    sentence = (
+        f"`naive_se` is the model's own ({fitted.cov_type}); the bias uses the classical one."
     )
-    robust = fitted.cov_type != "nonrobust"
-    se = np.asarray(fitted.bse)[[at]]
-    kind = (
-        f"the model's own ({fitted.cov_type}); the bias uses the classical one"
-        if robust
-        else "classical"
-    )
-    return SensitivityFit(
-        index=labels([model.endog_names], "outcome"),
-        estimates=Estimates(
-            naive=np.asarray(fitted.params)[[at]],
-            classical=np.sqrt(covariance[at, [at]]),
-            df=np.array([float(fitted.df_resid)]),
-            se=se,
-            se_df=np.array([float(getattr(fitted, "df_resid_inference", fitted.df_resid))]),
-            robust=np.array([robust]),
-        ),
-        naive_se=se,
-        scale=_scale(
-            np.asarray(fitted.params),
-            covariance,
-            fitted.df_resid,
-            at,
-            terms,
-            known,
-            benchmark,
-            prevalence,
-        ),
-        page=Page(
-            title=f"Sensitivity of the effect of {treatment} on {model.endog_names}",
-            about=(
-                f"{counted(fitted.nobs, 'row')}, from a fitted model. Standard errors are {kind}.",
-            ),
-        ),
-    )
+    if model.is_foreign and model.se > estimates.se[0]:
+        estimates = replace(estimates, se=se, se_df=np.minimum(estimates.se_df, model.df))
+        sentence += " Since the model's is larger, the interval uses it."
+    page = fit.page.joined(Page(about=(sentence,)))
+    return replace(fit, estimates=estimates, naive_se=se, page=page)
 
 
 def from_estimates(
@@ -197,6 +141,7 @@ def from_estimates(
     scale = Scale(prevalence=None, benchmarks=benchmark_frame({}, None), strongest=0.0)
     if treatment is not None:
         at = _only(treatment, list(frame.index))
+        require_main_effect(frame.index[at], list(frame.index))
         if covariance is not None:
             terms = {
                 name: [i]
@@ -208,7 +153,6 @@ def from_estimates(
                 matrix,
                 frame["df"].iloc[at],
                 at,
-                terms,
                 terms,
                 benchmark,
             )

@@ -16,8 +16,11 @@ from deconfounder.analyses.shared.bounds import (
     strength_chart,
 )
 from deconfounder.analyses.shared.strength import Strength
-from deconfounder.core.arrays import Floats, signs
+from deconfounder.core.arrays import Bools, Floats, signs
+from deconfounder.core.bias.single_outcome import benchmark_strength
+from deconfounder.core.bias.strength import squared_radius
 from deconfounder.core.linear.regression import critical_t
+from deconfounder.core.roots import first_crossing
 from deconfounder.present.cells import cell
 from deconfounder.present.parts import Chart, Page, Table
 from deconfounder.wording import percent
@@ -99,7 +102,7 @@ def describe(fit: SensitivityFit) -> Page:
             "`benchmark`).",
         )
     own = Page(
-        verdict=tuple(_verdict(fit, effects, robustness)),
+        verdict=tuple(_verdict(fit, effects, robustness, strength, r2_outcome)),
         assumptions=assumptions,
         advice=tuple(advice),
         tables=tuple(tables),
@@ -186,7 +189,36 @@ def _contour(fit: SensitivityFit, scenarios: pd.DataFrame, rv: float) -> Chart:
     )
 
 
-def _verdict(fit: SensitivityFit, effects: pd.DataFrame, robustness: pd.DataFrame) -> list[str]:
+def _multiples(fit: SensitivityFit) -> list[str]:
+    """How many times as strong as each covariate a confounder must be to overturn the sign."""
+    size, benchmarks = abs(fit.estimates.naive[0]), fit.scale.benchmarks
+    shares = benchmarks[benchmarks["partial_r2"].between(1e-12, 1 - 1e-6)]
+    if shares.empty:
+        return []
+    with_treatment, with_outcome = shares[["partial_r2", "partial_r2_outcome"]].to_numpy().T
+    each = squared_radius(with_treatment)
+
+    def reaches_zero(r2: Floats) -> Bools:
+        r2_outcome = benchmark_strength(with_treatment, with_outcome, r2 / each, r2 / each)[1]
+        return fit.estimates.worst_margin(r2, r2_outcome, fit.level) >= size
+
+    multiples = pd.Series(
+        first_crossing(reaches_zero, np.full(len(each), 1 - 1e-9)) / each, shares.index
+    )
+    least = [
+        f"{float(f'{m:.2g}'):,g} times as strong as {name}"
+        for name, m in multiples.nsmallest(3).items()
+    ]
+    return [f"For the interval to hold zero, a confounder would have to be {', or '.join(least)}."]
+
+
+def _verdict(
+    fit: SensitivityFit,
+    effects: pd.DataFrame,
+    robustness: pd.DataFrame,
+    strength: Strength,
+    r2_outcome: float,
+) -> list[str]:
     sentences = []
     for at in range(min(len(effects), 5)):
         effect, values = effects.iloc[at], robustness.iloc[at]
@@ -196,16 +228,29 @@ def _verdict(fit: SensitivityFit, effects: pd.DataFrame, robustness: pd.DataFram
                 f"{name}No sign is evident: the interval holds zero even with no confounding."
             )
             continue
-        holds = "hold" if effect["bound_low"] <= 0 <= effect["bound_high"] else "exclude"
         sentences += [
             f"{name}The estimate is {cell(float(effect['estimate']))}. A confounder would have to "
             f"explain {percent(values['rv'])} of the residual variance of both treatment and "
             f"outcome to bring it to zero, and {percent(values['rv_interval'])} for its interval "
-            "to hold zero.",
-            f"{name}However much of the outcome it explains, the sign survives a confounder that "
-            f"explains up to {fit.scale.phrase(values['xrv_interval'])} of the treatment's. At the "
-            f"assumed strength, the bounds {holds} zero.",
+            "to hold zero. If it explained all of the outcome's, "
+            f"{fit.scale.phrase(values['xrv_interval'])} of the treatment's would do that.",
         ]
+        if not strength.is_default:
+            limit = f"{fit.scale.phrase(strength.r2)} of the treatment's residual variance"
+            limit += f" and {percent(r2_outcome)} of the outcome's" * (r2_outcome < 1)
+            verb = (
+                "does not survive"
+                if effect["bound_low"] <= 0 <= effect["bound_high"]
+                else "survives"
+            )
+            sentences.append(f"{name}The sign {verb} confounding up to {limit}.")
+        if len(effects) == 1:
+            sentences += _multiples(fit)
+    if strength.is_default:
+        sentences.append(
+            "One outcome cannot show how strong the confounding is, so the bounds are only for "
+            "comparison. State a strength with `r2`, `odds` or `benchmark`."
+        )
     if len(effects) > 5:
         sentences.append(f"`.robustness` has this for the other {len(effects) - 5:,}.")
     return sentences

@@ -1,11 +1,12 @@
 """The naive regressions of a study, and the messages for when they do not exist."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
+from deconfounder.analyses.shared.doubts import carried_sentences, naive_title, thin_sentences
 from deconfounder.core.arrays import (
     Bools,
     Floats,
@@ -114,6 +115,8 @@ class OutcomeRegressions:
 
     def scores(self, clusters: Ints | None) -> Floats:
         """What each row, or cluster, adds to the error of each slope, up to scale."""
+        if self.slopes.score_root is not None:
+            return self.slopes.score_root.T
         scores = zero_filled(self.residuals).copy("F")
         for columns, rows, influence in self.patterns:
             factor = np.zeros(len(rows))
@@ -129,8 +132,7 @@ def regress_outcomes(study: Study, role: str) -> OutcomeRegressions:
     present = ~np.isnan(outcomes)
     residuals = np.empty(outcomes.shape, order="F")
     leverage = np.zeros(study.n_rows)
-    slopes = {field.name: np.empty(len(names)) for field in fields(Slopes)}
-    patterns = []
+    slopes, patterns = [], []
     for columns in equal_rows(present.T):
         rows = present[:, columns[0]]
         design = study if rows.all() else study.design_of(rows)
@@ -150,8 +152,9 @@ def regress_outcomes(study: Study, role: str) -> OutcomeRegressions:
             projection,
             clusters,
         )
-        for name, values in slopes.items():
-            values[columns] = getattr(fit.slopes, name)
+        carriers = fit.slopes.carriers
+        carriers = np.where(carriers < 0, -1, np.flatnonzero(rows)[carriers])
+        slopes.append(replace(fit.slopes, carriers=carriers))
         np.divide(fit.residuals, fit.slopes.residual_sd, out=fit.residuals)
         if is_whole:
             residuals = fit.residuals
@@ -161,7 +164,9 @@ def regress_outcomes(study: Study, role: str) -> OutcomeRegressions:
         leverage[rows] = np.maximum(leverage[rows], fit.leverage)
         patterns.append((columns, rows, fit.influence))
     whole = (
-        study.stream.slopes(study.names["treatment"], names) if study.stream else Slopes(**slopes)
+        study.stream.slopes(study.names["treatment"], names)
+        if study.stream
+        else Slopes.gathered(slopes, [columns for columns, _, _ in patterns])
     )
     return OutcomeRegressions(
         slopes=whole, residuals=residuals, leverage=leverage, patterns=patterns
@@ -170,10 +175,18 @@ def regress_outcomes(study: Study, role: str) -> OutcomeRegressions:
 
 def residual_sample(study: Study, rows: Floats, df: float) -> Sample:
     """Weights and clusters make the rows worth fewer than their number."""
-    robust_count = effective_count(zero_filled(rows), df, study.clusters)
-    is_plain = study.weights is None and study.clusters is None
-    count = df if is_plain else robust_count
-    return Sample(rows, df, study.copies * count, study.copies * robust_count)
+    stream, is_plain = study.stream, study.weights is None and study.clusters is None
+    whole_df = df + study.n_represented - study.n_rows
+    if stream and not is_plain:
+        robust_count = stream.effective_count(rows, whole_df)
+    else:
+        robust_count = study.copies * effective_count(zero_filled(rows), df, study.clusters)
+    count = whole_df if is_plain else robust_count
+    whole = None
+    if stream and stream.has_gaps:
+        residuals, repeats = stream.residuals
+        whole = Sample(residuals, whole_df, count, repeats=repeats)
+    return Sample(rows, df, count, robust_count, whole)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -184,10 +197,13 @@ class StandardErrors:
     robust: Bools
     table: Table
     sentence: str
+    doubts: tuple[str, ...]  # for the verdict
+    whole_scores: Floats | None  # of a table that was read in parts
 
     def root(self, naive: Floats, classical: Floats, scores: Floats | None) -> Floats:
         """A root of the errors' correlation. A little of the classical keeps it regular."""
         if scores is not None:
+            scores = scores if self.whole_scores is None else self.whole_scores.T
             trust = self.df.min() / (self.df.min() + 2)
             classical = trust * correlation_of(scores) + (1 - trust) * classical
         return root_of_correlation(classical, naive / self.se)
@@ -202,6 +218,13 @@ def require_errors(errors: Errors, cluster: object) -> None:
 def choose_errors(study: Study, slopes: Slopes, errors: Errors, index: pd.Index) -> StandardErrors:
     if errors == "auto" and (study.clusters is not None or study.weights is not None):
         errors = "robust"
+    if (blind := np.isinf(slopes.pooled)).any():
+        raise InputError(
+            f"{naive_title(index, int(blind.argmax()))} compares whole clusters, and the "
+            f"{counted(study.n_clusters, 'cluster')} leave no other difference from which to judge "
+            "chance, so it has no interval. Use more clusters, or fewer covariates that are the "
+            "same throughout each."
+        )
     se, df, robust = slopes.chosen(errors)
     kind = "robust" if study.clusters is None else "clustered"
     if study.clusters is not None:
@@ -222,14 +245,23 @@ def choose_errors(study: Study, slopes: Slopes, errors: Errors, index: pd.Index)
             "rows": slopes.n_rows.astype(int),
             "classical": slopes.classical,
             kind: slopes.robust,
-            "used": np.where(robust, kind, "classical"),
+            "used": np.select(
+                [~robust, se > np.maximum(slopes.robust, slopes.classical)],
+                ["classical", "widened"],
+                kind,
+            ),
             "df": df,
+            "se": se,
+            f"effective_{'rows' if study.clusters is None else 'clusters'}": slopes.informing,
         },
         index=index,
     )
-    caption = "`used` is the error behind each interval and bound, on `df` degrees of freedom."
+    caption = (
+        "`se` is the error behind each interval and bound, on `df` degrees of freedom, and `used` "
+        "its kind."
+    )
     return StandardErrors(
-        naive_se=se if errors == "robust" else slopes.classical,
+        naive_se=slopes.robust if errors == "robust" else slopes.classical,
         se=se,
         df=df,
         robust=robust,
@@ -237,4 +269,9 @@ def choose_errors(study: Study, slopes: Slopes, errors: Errors, index: pd.Index)
             name="standard_errors", title="Rows and standard errors", frame=frame, caption=caption
         ),
         sentence=("Rows are weighted. " if study.weights is not None else "") + sentence,
+        doubts=(
+            *carried_sentences(study, slopes, index, errors != "classical"),
+            *thin_sentences(study, slopes, index, errors != "classical"),
+        ),
+        whole_scores=slopes.score_root,
     )

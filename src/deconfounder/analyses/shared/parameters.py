@@ -23,10 +23,11 @@ Rank = Annotated[int | Literal["auto"], int | Literal["auto"]]
 Benchmark = Annotated[Hashable | Sequence[Hashable], list[str]]
 Multiples = Annotated[float | Sequence[float] | None, list[float]]
 Client = Annotated[Any, str]
+Missing = Annotated[Any, list[str]]
 Errors = Literal["auto", "classical", "robust"]
 
 _DESCRIPTIONS = {
-    "data": "A table: a frame, or a CSV, TSV, Parquet, Excel or Stata file.",
+    "data": "A table: a frame, or a text, Parquet, Feather, Excel, Stata, SPSS or SAS file.",
     "treatment": "The column of the treatment, binary or a dose.",
     "treated": "The level that counts as treated, when the treatment is text.",
     "outcome": "The column of the outcome.",
@@ -37,6 +38,8 @@ _DESCRIPTIONS = {
     "benchmark": "The strength as that of a measured covariate, or of several together.",
     "graph": "A causal graph, as a Graph, a file or text. It chooses covariates and nulls, checks "
     "those given, and refuses an analysis that it rules out.",
+    "missing": "Further codes for a missing value, such as -999. For one column, a mapping or "
+    "column=code; an empty list, or column= alone, says that it has no codes.",
     "weights": "A column of sampling weights. Errors are then robust.",
     "cluster": "A column of labels within which rows may be correlated.",
     "errors": "Standard errors. auto uses the robust one wherever the classical one is too small.",

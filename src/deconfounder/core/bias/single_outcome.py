@@ -4,6 +4,7 @@ Strengths are partial R² in the sample: ``r2`` with the treatment, ``r2_outcome
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -72,14 +73,14 @@ def point_robustness(cohens_f: Floats) -> tuple[Floats, Floats]:
 
 
 def benchmark_strength(
-    with_treatment: float, with_outcome: float, multiple: float, outcome_multiple: float
-) -> tuple[float, float]:
+    with_treatment: Any, with_outcome: Any, multiple: Any, outcome_multiple: Any
+) -> tuple[Any, Any]:
     """The most that a confounder so many times as strong as a covariate can explain.
 
     Takes the covariate's partial R². ``multiple`` must be below ``1 / with_treatment - 1``.
     """
-    r2 = multiple * float(squared_radius(with_treatment))
+    r2 = multiple * squared_radius(with_treatment)
     # Conditioning on the treatment makes the confounder and the covariate correlated.
     induced = r2 * with_treatment / (1 - multiple * with_treatment)
     factor = (outcome_multiple**0.5 + induced**0.5) ** 2 / (1 - induced)
-    return r2, min(factor * float(squared_radius(with_outcome)), 1.0)
+    return r2, np.minimum(factor * squared_radius(with_outcome), 1.0)

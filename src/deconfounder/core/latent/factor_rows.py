@@ -41,6 +41,9 @@ class Sample:
     total: float  # the divisor of their cross-products
     count: float  # the number of independent rows that they are worth
     robust_count: float = np.inf  # the same, allowing for heavy tails
+    # Where these rows are a sample of a table with gaps: that table, `condensed`.
+    whole: "Sample | None" = None
+    repeats: Floats | None = None  # how many rows each stands for, if it is that table
 
     @cached_property
     def incomplete(self) -> Bools:
@@ -56,8 +59,22 @@ class Sample:
         return _raised(filled, np.maximum(filled.variances / seen, 1e-12) - filled.variances)
 
     @cached_property
+    def _repeats(self) -> Floats:
+        return np.ones(len(self.rows)) if self.repeats is None else self.repeats
+
+    @cached_property
+    def shared_shares(self) -> Floats:
+        """The share of rows that each column has in common with a typical other."""
+        if self.whole:
+            return self.whole.shared_shares
+        seen = ~np.isnan(self.rows)
+        others = (seen.sum(axis=1) - 1.0) / max(seen.shape[1] - 1, 1)
+        return others * self._repeats @ seen / self._repeats.sum()
+
+    @cached_property
     def _complete_products(self) -> Floats:
         complete = self.rows[~self.incomplete]
+        complete *= np.sqrt(self._repeats[~self.incomplete])[:, None]
         return complete.T @ complete
 
     def take(self, rows: Ints | Bools) -> "Sample":
@@ -67,13 +84,16 @@ class Sample:
 
     def expected(self, factors: Factors) -> tuple[Covariance, Floats, float]:
         """The E step: the rows' expected covariance and mean, and their mean log density."""
+        if self.whole:
+            return self.whole.expected(factors)
         if not self.incomplete.any():
             score = factors.log_score(self.covariance)
             return self.covariance, np.zeros(self.rows.shape[1]), score
         size = self.rows.shape[1]
         formed = is_formed(*self.rows.shape)
-        unit = np.sqrt(len(self.rows) / self.total)
-        filled = self.rows[self.incomplete | (not formed)] * unit
+        n_rows, chosen = self._repeats.sum(), self.incomplete | (not formed)
+        unit, repeats = np.sqrt(n_rows / self.total), self._repeats[chosen]
+        filled = self.rows[chosen] * unit
         doubt = np.zeros((size, size) if formed else size)
         gaps, score = np.zeros(size), 0.0
         for span in spans(len(filled), size * (factors.rank + 1), 1 << 23):
@@ -81,13 +101,14 @@ class Sample:
             mean, covariance, log_density = infer_latent(block, factors)
             row, column = np.nonzero(np.isnan(block))
             block[row, column] = (mean[row] * factors.loadings[column]).sum(axis=1)
-            doubt += _unknown_signal(factors, covariance, row, column, formed)
-            gaps += np.bincount(column, minlength=size)
-            score += log_density.sum()
-        n_rows = len(self.rows)
+            own = repeats[span]
+            doubt += _unknown_signal(factors, covariance * own[:, None, None], row, column, formed)
+            gaps += np.bincount(column, own[row], size)
+            score += own @ log_density
+        filled *= np.sqrt(repeats)[:, None]
         if formed:
             products = self._complete_products * unit**2
-            if n_complete := n_rows - len(filled):
+            if n_complete := self._repeats[~chosen].sum():
                 score += n_complete * factors.log_score(
                     Covariance.of_matrix(products / n_complete, n_complete)
                 )
@@ -133,6 +154,25 @@ class Sample:
                 mean = mean + shift
                 sample = replace(self, rows=self.rows - mean)
         return replace(factors, converged=False), mean
+
+
+def condensed(rows: Floats, repeats: Floats) -> tuple[Floats, Floats]:
+    """Fewer rows, and their repeats, with the count and cross-products of each pattern of gaps.
+
+    Those are all that a Gaussian model sees of them.
+    """
+    packed = np.ascontiguousarray(np.packbits(np.isnan(rows), axis=1))
+    keys = packed.view(f"V{packed.shape[1]}")[:, 0]
+    _, patterns, counts = np.unique(keys, return_inverse=True, return_counts=True)
+    is_rare, order = counts <= rows.shape[1], np.argsort(patterns, kind="stable")
+    parts = [(rows[is_rare[patterns]], repeats[is_rare[patterns]])]
+    for end, count in zip(np.cumsum(counts)[~is_rare], counts[~is_rare], strict=True):
+        own = order[end - count : end]
+        seen = ~np.isnan(rows[own[0]])
+        root, each = np.full((seen.sum(), len(seen)), np.nan), repeats[own].sum() / seen.sum()
+        root[:, seen] = np.linalg.qr(rows[own][:, seen] * np.sqrt(repeats[own, None] / each), "r")
+        parts.append((root, np.full(len(root), each)))
+    return np.vstack([part for part, _ in parts]), np.concatenate([part for _, part in parts])
 
 
 def _raised(covariance: Covariance, extra: Floats) -> Covariance:

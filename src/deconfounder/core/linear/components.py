@@ -6,6 +6,8 @@ from deconfounder.core.arrays import Floats, Ints, squared_norms, summing_matrix
 from deconfounder.core.blocks import sum_over_rows
 from deconfounder.core.latent.covariance import Covariance
 
+COUNTED_COMPONENTS = 8
+
 
 def leading_axes(rows: Floats, most: int) -> Floats:
     """Maps the rows to orthonormal scores on the components of the standardised columns."""
@@ -26,7 +28,7 @@ def effective_count(rows: Floats, df: float, clusters: Ints | None) -> float:
     Weights, clusters and heavy tails all show in how much the products of the leading principal
     components vary from cluster to cluster.
     """
-    axes = leading_axes(rows, 8)
+    axes = leading_axes(rows, COUNTED_COMPONENTS)
     if (width := axes.shape[1]) < 2:
         return df
 
@@ -35,11 +37,22 @@ def effective_count(rows: Floats, df: float, clusters: Ints | None) -> float:
         return [squares @ squares.T]
 
     if clusters is None:
-        variances = sum_over_rows(fourth_moments, len(rows), width)[0]
+        variances = sum_over_rows(fourth_moments, len(rows), width)[0][np.triu_indices(width, 1)]
     else:
-        components = rows @ axes
-        variances = np.array(
-            [squared_norms((summing_matrix(clusters, c) @ components).T) for c in components.T]
-        )
-    count = 1 / max(variances[np.triu_indices(width, 1)].mean(), 1e-300)
-    return float(np.clip(count, min(df, 3), df))
+        variances = squared_norms(cluster_products(rows @ axes, clusters).T)
+    return count_from(variances, df)
+
+
+def cluster_products(components: Floats, clusters: Ints) -> Floats:
+    """Each cluster's sums of the products of each two components."""
+    return np.hstack(
+        [
+            summing_matrix(clusters, column) @ components[:, at + 1 :]
+            for at, column in enumerate(components.T[:-1])
+        ]
+    )
+
+
+def count_from(variances: Floats, df: float) -> float:
+    """From the variances of the products of orthonormal components."""
+    return float(np.clip(1 / max(variances.mean(), 1e-300), min(df, 3), df))

@@ -1,16 +1,15 @@
 """Means and cross-products that add up over blocks of rows, and what can be had from them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
 from typing import Self
 
 import numpy as np
 
-from deconfounder.core.arrays import Floats, Ints, matrix_power, squared_norms, summing_matrix
+from deconfounder.core.arrays import Floats, Ints, matrix_power
 from deconfounder.core.blocks import each_block, spans
-from deconfounder.core.linear.projection import independent_columns, unit_columns
-from deconfounder.core.linear.regression import RowVariance, Slopes, cluster_variance
+from deconfounder.core.linear.projection import unit_columns
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -45,6 +44,10 @@ class Moments:
             products=self.products + other.products + self.weight * share * np.outer(gap, gap),
         )
 
+    def take(self, columns: Ints) -> Self:
+        products = self.products[np.ix_(columns, columns)]
+        return replace(self, mean=self.mean[columns], products=products)
+
     @property
     def spread(self) -> Floats:
         return np.sqrt(np.diag(self.products) / self.weight)
@@ -73,50 +76,3 @@ def moments_of(rows: Floats) -> Moments:
             return reduce(add, (Moments.of(rows[span][part]) for part in parts))
 
     return reduce(add, each_block(of_block, spans(len(rows), 1, len(rows) // 8 + 4096)))
-
-
-class BlockRegression:
-    """Least squares from moments. A second pass over the blocks then gives the robust errors."""
-
-    def __init__(self, moments: Moments, covariates: Ints, regressors: Ints, outcomes: Ints):
-        self.mean, self.count, self.unit = (
-            moments.mean,
-            moments.count,
-            moments.count / moments.weight,
-        )
-        root, design = moments.root * np.sqrt(moments.count), np.append(covariates, regressors)
-        lengths = np.sqrt(squared_norms(root.T))[design]
-        kept, triangle = independent_columns(root[:, design], lengths)
-        self.design, self.outcomes = design[kept], outcomes
-        self.inverse = np.linalg.inv(triangle) / lengths[kept, None]
-        self.own = self.inverse[-len(regressors) :]
-        basis = root[:, self.design] @ self.inverse
-        self.scores, self.df = basis.T @ root[:, outcomes], moments.count - len(kept) - 1
-        self.sd = np.sqrt(squared_norms((root[:, outcomes] - basis @ self.scores).T) / self.df)
-
-    def sums(self, rows: Floats, weights: Floats | None, clusters: Ints | None) -> Floats:
-        """One block's part: for each regressor, a row; with clusters, a row for each cluster."""
-        roots = np.ones(len(rows)) if weights is None else np.sqrt(weights * self.unit)
-        centred = (rows - self.mean) * roots[:, None]
-        basis = centred[:, self.design] @ self.inverse
-        residuals, influence = centred[:, self.outcomes] - basis @ self.scores, basis @ self.own.T
-        basis = np.column_stack([basis, roots / np.sqrt(self.count)])
-        if clusters is None:
-            mass = influence.T**2
-            variance = RowVariance(mass, squared_norms(basis)).of(residuals, self.sd)
-            return np.column_stack([mass.sum(axis=1), squared_norms(mass), variance])
-        both = np.hstack([basis, residuals])
-        by_regressor = ((summing_matrix(clusters, column), column) for column in influence.T)
-        return np.stack([np.column_stack([s @ c, s @ both]) for s, c in by_regressor], axis=1)
-
-    def slopes(self, sums: Floats) -> Slopes:
-        """From the total of ``sums``."""
-        if sums.ndim == 2:
-            informing, variance = sums[:, 0] ** 2 / sums[:, 1], sums[:, 2:]
-        else:
-            mass, fitted, scores = np.split(sums.swapaxes(0, 1), [1, -len(self.outcomes)], axis=2)
-            mass = mass[..., 0]
-            each = zip(mass, squared_norms(fitted), scores, strict=True)
-            variance = np.vstack([cluster_variance(*parts, self.sd) for parts in each])
-            informing = mass.sum(axis=1) ** 2 / squared_norms(mass)
-        return Slopes.of(self.own, self.scores, variance, informing, self.sd, self.df, self.count)

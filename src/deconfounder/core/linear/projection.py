@@ -166,6 +166,14 @@ class Projection:
         total = squared_norms(self.basis) + (1 - len(self._indicators)) * mean
         return sum((indicators.power(2).sum(axis=0) for indicators in self._indicators), total)
 
+    def left_between(self, rows: Ints) -> Floats:
+        """The block of ``I - H`` for these rows, with groupings counted as for ``leverage``."""
+        basis, mean = self.basis[rows], self.root_weights[rows] / np.linalg.norm(self.root_weights)
+        hat = basis @ basis.T + (1 - len(self._indicators)) * np.outer(mean, mean)
+        for indicators in self._indicators:
+            hat += (indicators[:, rows].T @ indicators[:, rows]).toarray()
+        return np.eye(len(rows)) - hat
+
     def captured(self, vector: Floats, clusters: Ints) -> Floats:
         """Per cluster, the squared length of the projection of its part of ``vector``."""
         mean = self.root_weights[:, None] / np.linalg.norm(self.root_weights)

@@ -1,6 +1,6 @@
 """Two-stage least squares with proxies, on columns that have had the covariates taken out."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import chdtrc, fdtri
@@ -150,9 +150,7 @@ class Proxies:
         chosen, surplus = self.variates.shape[1] - rank, n_instruments - rank
         unexplained = max(np.linalg.eigvalsh(whiten.T @ explained @ whiten)[0], 0)
         return ProxyFit(
-            slopes=Slopes(
-                **{f.name: getattr(second.slopes, f.name)[:size] for f in fields(Slopes)}
-            ),
+            slopes=second.slopes.first(size),
             scores=cluster_sums(second.influence[:, :size] * second.residuals, self.clusters),
             explained=explained,
             noise=noise,

@@ -1,29 +1,29 @@
-"""Tables in files: text, Excel, Parquet and Stata."""
+"""Tables in files: which reader each takes, and workbooks."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from deconfounder.data.files.arrow_files import FORMATS, open_arrow
 from deconfounder.data.files.headers import HEAD_ROWS, as_asked, header_score
+from deconfounder.data.files.labelled_files import READSTAT, open_readstat, open_stata
 from deconfounder.data.files.opening import reading
 from deconfounder.data.files.spelling import MISSING, retyped
 from deconfounder.data.files.text_files import open_text
 from deconfounder.data.names import Name
-from deconfounder.data.tables import Source, of_frame
+from deconfounder.data.tables import Source
 from deconfounder.errors import InputError
 
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
-_PARQUET = {".parquet", ".pq"}
 
 
 def has_types(path: Path) -> bool:
     """Whether the file says which of its columns are text."""
-    return path.suffix.lower() in {*_PARQUET, ".dta"}
+    return path.suffix.lower() in {*FORMATS, *READSTAT, ".dta"} or path.is_dir()
 
 
 def is_text(path: Path) -> bool:
@@ -39,50 +39,15 @@ def open_file(path: Path, wanted: Sequence[Name]) -> Source:
     with reading(path):
         if suffix in _WORKBOOKS:
             source = _open_workbook(path, wanted)
-        elif suffix in _PARQUET:
-            source = _open_parquet(path)
+        elif suffix in FORMATS or path.is_dir():
+            source = open_arrow(path)
         elif suffix == ".dta":
-            source = of_frame(pd.read_stata(path), is_file=True)
+            source = open_stata(path)
+        elif suffix in READSTAT:
+            source = open_readstat(path)
         else:
             source = open_text(path, wanted)
     return replace(source, columns=as_asked(source.columns, wanted))
-
-
-def _read_parquet(path: Path, piece: Any, names: list[str]) -> pd.DataFrame:
-    with reading(path):
-        table = piece(columns=names)
-        frame = table.to_pandas(ignore_metadata=True)
-    # Parquet itself keeps only categories of text. pandas notes the others beside the data.
-    noted = (table.schema.pandas_metadata or {}).get("columns", [])
-    kinds = {column["field_name"]: column["pandas_type"] for column in noted}
-    return frame.astype({name: "category" for name in names if kinds.get(name) == "categorical"})
-
-
-def _open_parquet(path: Path) -> Source:
-    """A file, or a folder of them."""
-    import pyarrow.dataset
-
-    dataset = pyarrow.dataset.dataset(path.resolve(), format="parquet", partitioning="hive")
-    names = dataset.schema.names
-
-    def parts(positions: list[int], _: list[int]) -> list[Callable[[], pd.DataFrame]]:
-        groups = [group for file in dataset.get_fragments() for group in file.split_by_row_group()]
-        chosen = [names[at] for at in positions]
-        return [
-            partial(_read_parquet, path, partial(_piece, g, dataset.schema), chosen) for g in groups
-        ]
-
-    return Source(
-        columns=names,
-        reader=lambda at, _: _read_parquet(path, dataset.to_table, [names[a] for a in at]),
-        parts=parts,
-        n_rows=dataset.count_rows(),
-        is_file=True,
-    )
-
-
-def _piece(group: Any, schema: Any, columns: list[str]) -> Any:
-    return group.to_table(schema, columns=columns)
 
 
 def _open_workbook(path: Path, wanted: Sequence[Name]) -> Source:

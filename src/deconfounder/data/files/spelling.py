@@ -70,23 +70,36 @@ def parse_numbers(text: pd.Series, decimal: str | None = None) -> pd.Series:
     return values
 
 
-def retype(column: pd.Series, is_label: bool, decimal: str | None = None) -> pd.Series:
-    """A text column of a file: numbers if every cell is one, and otherwise trimmed text."""
+def retype(
+    column: pd.Series, is_label: bool, decimal: str | None = None, keeps_quoted: bool = False
+) -> pd.Series:
+    """A text column of a file: numbers if every cell is one, and otherwise trimmed text.
+
+    A reader that ``keeps_quoted`` has already emptied each bare NA, so any that is left was in
+    quotation marks. Among words that is a label, such as North America's.
+    """
     text = tidy_text(column)
     # A word near the top spares the parsing of a long column of words.
-    if is_label or text[:100].str.contains(r"^[^\d.]+$", na=False).sum() > 10:
-        return text
-    if text.str.fullmatch(r"0\d+", na=False).any():
-        return text
-    values = parse_numbers(text, decimal)
-    return values if values.count() == text.count() else text
+    has_words = text[:100].str.contains(r"^[^\d.]+$", na=False).sum() > 10
+    if not (is_label or has_words or text.str.fullmatch(r"0\d+", na=False).any()):
+        values = parse_numbers(text, decimal)
+        if values.count() == text.count():
+            return values
+    if keeps_quoted and (is_quoted := column.isin(MISSING - {"", "."})).any():
+        numbers = text.str.fullmatch(r"[-+]?[\d.,]+", na=False).sum()
+        return text.mask(is_quoted, column) if 2 * numbers <= text.count() else text
+    return text
 
 
 def retyped(
-    frame: pd.DataFrame, names: Sequence[str], labels: list[int], decimal: str | None
+    frame: pd.DataFrame,
+    names: Sequence[str],
+    labels: list[int],
+    decimal: str | None,
+    keeps_quoted: bool = False,
 ) -> pd.DataFrame:
     """For a frame whose columns are positions among ``names``."""
     for at, dtype in frame.dtypes.items():
         if dtype.kind in "OUT":
-            frame[at] = retype(frame[at].rename(names[at]), at in labels, decimal)
+            frame[at] = retype(frame[at].rename(names[at]), at in labels, decimal, keeps_quoted)
     return frame.reset_index(drop=True)

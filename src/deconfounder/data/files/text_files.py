@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -93,6 +93,7 @@ class _Layout:
                     column_types={str(at): kind for at, kind in types.items() if kind},
                     null_values=sorted(MISSING),
                     strings_can_be_null=True,
+                    quoted_strings_can_be_null=False,
                     decimal_point="." if self.decimal in (".", None) else ",",
                 ),
             )
@@ -108,7 +109,7 @@ class _Layout:
     def _table(self, types: dict[int, Any]) -> pa.Table:
         with reading(self.path), open_bytes(self.path) as stream:
             table = self._call(pyarrow.csv.read_csv, stream, types, 1 << 22)
-            if any(map(pa.types.is_binary, table.schema.types)):
+            if table.schema.types.count(pa.binary()) > list(types.values()).count(pa.binary()):
                 raise UnicodeDecodeError("utf-8", b"", 0, 1, "")
         return table
 
@@ -117,7 +118,7 @@ class _Layout:
 
     def _frame(self, table: Any, labels: list[int]) -> pd.DataFrame:
         frame = table.to_pandas().set_axis(list(map(int, table.schema.names)), axis=1)
-        return retyped(frame, self.names, labels, self.decimal)
+        return retyped(frame, self.names, labels, self.decimal, keeps_quoted=True)
 
     def _require_own_lines(self, n_rows: int) -> None:
         """A quotation mark that is never closed makes one value of all the rows after it."""
@@ -142,8 +143,8 @@ class _Layout:
         table = self._table(self._types(positions, labels))
         self._require_own_lines(len(table))
         # A row of bare delimiters is no row. Only the other columns can tell it from a gap.
-        if all(column.null_count for column in table.columns) and _blank(table).any():
-            others = dict.fromkeys(range(len(self.names)), pa.string())
+        if all(_empty(column).any() for column in table.columns) and _blank(table).any():
+            others = dict.fromkeys(range(len(self.names)), pa.binary())
             table = table.filter(~_blank(self._table(others)))
         return self._frame(table, labels)
 
@@ -160,8 +161,26 @@ class _Layout:
         self._require_own_lines(n_rows)
 
 
+def _empty(column: pa.ChunkedArray) -> Any:
+    if column.type in (pa.string(), pa.binary()):
+        return pc.fill_null(pc.equal(pc.binary_length(column), 0), True).to_numpy()
+    return column.is_null().to_numpy()
+
+
 def _blank(table: pa.Table) -> Any:
-    return np.all([column.is_null().to_numpy() for column in table.columns], axis=0)
+    return np.all([_empty(column) for column in table.columns], axis=0)
+
+
+def _has_row_names(sample: list[list[str]], delimiter: str) -> bool:
+    """R starts each row with a name of its own, and gives those no heading."""
+    first = [cells[0] for cells in sample]
+    # Between commas, whole numbers may instead be the two halves of a decimal.
+    is_split = delimiter == "," and all(
+        c.lstrip("-").isdecimal() for c in (*first, *(cells[-1] for cells in sample))
+    )
+    is_split = is_split and not any("." in cell for cells in sample for cell in cells)
+    is_measured = all(re.fullmatch(r"-?\d+[.,]\d+", cell) for cell in first)
+    return len(set(first)) == len(first) and not is_split and not is_measured
 
 
 def _records(lines: list[str], delimiter: str) -> dict[int, list[str]]:
@@ -185,16 +204,29 @@ def _spaced(path: Path, lines: list[str], layout: _Layout, wanted: Sequence[Name
         len(found) == len(layout.names) != line.count("\t") + 1
         for line, found in zip(lines[row:], words[row:], strict=True)
     )
-    widths = {len(found) for found in words[row + 1 :] if found}
-    # R starts each row with a label that has no heading.
-    names = [""] * (widths == {len(words[row]) + 1} and lines[row].startswith('"')) + words[row]
-    if (gain > 0 or is_mixed) and widths == {len(names)}:
-        return of_text(read_spaced(path, row + 1).set_axis(names, axis=1))
-    return None
+    body = [found for found in words[row + 1 :] if found]
+    widths = set(map(len, body))
+    names = [""] * (widths == {len(words[row]) + 1} and _has_row_names(body, " ")) + words[row]
+    if not (gain > 0 or is_mixed) or widths != {len(names)}:
+        return None
+    # Only the reader of delimited text can tell a quoted "NA" from a bare one.
+    if '"' in lines[row] and all(
+        len(r) in (0, len(names)) for r in csv.reader(lines[row + 1 :], delimiter=" ")
+    ):
+        spaced = replace(layout, skip=row + 1, delimiter=" ", names=names, codes=_codes(body))
+        return Source(columns=list(names), reader=spaced.read, is_file=True)
+    return of_text(read_spaced(path, row + 1).set_axis(names, axis=1))
+
+
+def _codes(sample: list[list[str]]) -> frozenset[int]:
+    return frozenset(
+        at for cells in sample for at, cell in enumerate(cells) if re.fullmatch(r"0\d+", cell)
+    )
 
 
 def open_text(path: Path, wanted: Sequence[Name]) -> Source:
-    with io.TextIOWrapper(open_bytes(path), encoding="utf-8-sig") as text:
+    # Bytes that are not UTF-8 matter only in the columns that are used.
+    with io.TextIOWrapper(open_bytes(path), encoding="utf-8-sig", errors="replace") as text:
         lines = [line for line, _ in zip(text, range(HEAD_ROWS), strict=False)]
     if not (head := "".join(lines)).strip():
         raise InputError(f"'{path}' is empty.")
@@ -202,22 +234,29 @@ def open_text(path: Path, wanted: Sequence[Name]) -> Source:
     places = sorted((end, at, d) for at, d in enumerate(records) for end in records[d])
     skip, _, delimiter = max(places, key=lambda p: header_score(records[p[2]][p[0]], wanted))
     names = records[delimiter][skip]
+    if "\ufffd" in head and header_score(names, wanted)[0] < max(len(wanted), 1):
+        raise UnicodeDecodeError("utf-8", b"", 0, 1, "")
     sample = [cells for end, cells in records[delimiter].items() if end > skip and any(cells)]
     if sample and all(len(cells) == len(names) + 1 for cells in sample):
         # Each row ends in a delimiter, or else starts with a label that R gives no heading.
         if not any(cells[-1] for cells in sample):
             names = [*names, ""]
-        elif all(line.startswith('"') for line in lines[skip - 1 :] if line.strip()):
+        elif lines[skip].startswith('"') or _has_row_names(sample, delimiter):
             names = ["", *names]
+    # Between commas, a value such as "1,2" in another column is more likely a list than a decimal.
+    shown = [
+        cell
+        for cells in sample
+        for name, cell in zip(names, cells, strict=False)
+        if delimiter != "," or "," not in cell or not wanted or header_score([name], wanted)[0]
+    ]
     layout = _Layout(
         path=path,
         skip=skip,
         delimiter=delimiter,
         names=names,
-        decimal=decimal_mark((cell for cells in sample for cell in cells), delimiter),
-        codes=frozenset(
-            at for cells in sample for at, cell in enumerate(cells) if re.fullmatch(r"0\d+", cell)
-        ),
+        decimal=decimal_mark(shown, delimiter),
+        codes=_codes(sample),
         line_length=max(map(len, lines)),
     )
     # A compressed file is taken to be a fifth of its text.

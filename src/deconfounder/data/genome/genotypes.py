@@ -14,11 +14,10 @@ from deconfounder.core.arrays import Bools, Ints
 from deconfounder.core.blocks import spans
 from deconfounder.core.cluster import is_dask
 from deconfounder.core.genome.packed import to_bed
+from deconfounder.data.genome.chromosomes import are_autosomes, ordered_chromosomes
 from deconfounder.errors import InputError
 
 MOST_CALLS = 40_000_000_000
-_NOT_AUTOSOMES = {"X", "Y", "XY", "M", "MT", "PAR1", "PAR2", "Z", "W"}
-_HUMAN_CODES = {"23", "24", "25", "26"}
 # What readers of genotypes put in an array of integers for a missing call.
 _MISSING_CODES = (-1, -9, -127)
 
@@ -36,11 +35,8 @@ class Genotypes:
 
     def chromosomes(self) -> tuple[Ints, Bools]:
         """A code for each variant's chromosome, and whether that is an autosome."""
-        found, names = pd.factorize(self.variants["chromosome"])
-        plain = [str(name).upper().removeprefix("CHR") for name in names]
-        is_human = not any(name.isdecimal() and int(name) > 26 for name in plain)
-        others = _NOT_AUTOSOMES | (_HUMAN_CODES if is_human else set())
-        return found, np.array([name not in others for name in plain])[found]
+        found, names = ordered_chromosomes(self.variants["chromosome"])
+        return found, are_autosomes(names)[found]
 
 
 @dataclass(frozen=True, eq=False)

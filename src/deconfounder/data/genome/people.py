@@ -1,7 +1,7 @@
 """Join a table of traits or covariates to the genotyped people, by ID."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import pandas as pd
 
 from deconfounder.core.arrays import Floats, Ints
 from deconfounder.data.files.formats import is_text
+from deconfounder.data.files.headers import as_asked
 from deconfounder.data.files.spelling import retype
 from deconfounder.data.files.text_files import of_text, read_spaced
 from deconfounder.data.genome.genotypes import Genotypes
@@ -57,9 +58,12 @@ def _id_columns(names: list[Name]) -> list[Name]:
     return [found[name] for name in ("FID", "IID") if name in found] if "IID" in found else []
 
 
-def _open_file(path: Path, known: pd.Index, role: str) -> tuple[Source, list[Name]]:
+def _open_file(
+    path: Path, known: pd.Index, role: str, wanted: list[Name]
+) -> tuple[Source, list[Name]]:
     """A file without a header starts with a person, or holds nothing but IDs and numbers."""
     source = open_table(path, _ID_NAMES)
+    source = replace(source, columns=as_asked(source.columns, wanted))
     if ids := _id_columns(source.columns):
         return source, ids
     if is_text(path) and (first := read_spaced(path, rows=1).iloc[0]).size > 1:
@@ -135,12 +139,13 @@ def _is_default(labels: Any) -> bool:
     )
 
 
-def join(given: Any, genotypes: Genotypes, role: str) -> Joined:
+def join(given: Any, genotypes: Genotypes, role: str, wanted: list[Name]) -> Joined:
     """A file, frame, Series or array of values for the genotyped people."""
     people, what, ids = genotypes.people, f"`{role}`", list[Any]()
     known = _as_text(people.get_level_values(-1))[: None if genotypes.is_labelled else 0]
     if isinstance(given, str | os.PathLike):
-        (source, id_names), what = _open_file(Path(given).expanduser(), known, role), f"'{given}'"
+        source, id_names = _open_file(Path(given).expanduser(), known, role, wanted)
+        what = f"'{given}'"
     else:
         source, id_names, ids = _open_frame(given, known, role)
     names = [name for name in source.columns if name not in (*id_names, *_NOT_VALUES)]

@@ -12,12 +12,13 @@ from deconfounder.data.files.spelling import tidy_text
 from deconfounder.data.files.text_files import of_text
 from deconfounder.data.genome.genotypes import Genotypes
 from deconfounder.data.genome.people import Joined
+from deconfounder.data.missing import Missing
 from deconfounder.data.names import Name, as_names, assign_roles
 from deconfounder.errors import InputError
 from deconfounder.wording import counted, listed, named
 
 
-def _without_code(values: Floats, name: Name, minus_nine: str) -> Floats:
+def _without_code(values: Floats, name: Name, minus_nine: str, declared: Missing) -> Floats:
     is_code = values == -9
     near = values[~is_code & (np.abs(values + 9) <= 1)]
     if minus_nine == "auto" and is_code.any() and len(near):
@@ -25,7 +26,9 @@ def _without_code(values: Floats, name: Name, minus_nine: str) -> Floats:
             f"Column {name!r} holds -9, PLINK's code for a missing value, beside {near[0]:g}. Say "
             "which it is with `minus_nine`: 'missing' or 'value'."
         )
-    return values if minus_nine == "value" else np.where(is_code, np.nan, values)
+    others = np.where(is_code, np.nan, values)
+    declared.require_declared(others[:, None], [name])
+    return values if minus_nine == "value" else others
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -58,7 +61,12 @@ def _trait(name: Name, values: Floats, family: str) -> Trait:
 
 
 def read_traits(
-    genotypes: Genotypes, phenotype: Joined | None, wanted: Any, family: str, minus_nine: str
+    genotypes: Genotypes,
+    phenotype: Joined | None,
+    wanted: Any,
+    family: str,
+    minus_nine: str,
+    declared: Missing,
 ) -> tuple[list[Trait], tuple[str, ...]]:
     """With no phenotype, from the fileset's own columns."""
     if phenotype is not None:
@@ -67,7 +75,8 @@ def read_traits(
         own = pd.DataFrame() if genotypes.traits is None else genotypes.traits
         table = Joined(source=of_text(own), names=list(own), rows=np.arange(len(own)))
     names = assign_roles({"traits": as_names(wanted) or table.names}, table.names)["traits"]
-    frame, notes = table.source.read(names) if names else pd.DataFrame(), table.notes
+    frame = declared.applied(table.source).read(names) if names else pd.DataFrame()
+    notes = table.notes
     if not as_names(wanted) and (
         words := [name for name in names if columns.is_words(frame[name])]
     ):
@@ -75,7 +84,8 @@ def read_traits(
         notes += (f"Not analysed, as they hold no numbers: {listed(words)}.",)
     read = columns.numbers(frame, names, allow_empty=True).T if names else list[Floats]()
     values = [
-        table.by_person(_without_code(v, n, minus_nine)) for v, n in zip(read, names, strict=True)
+        table.by_person(_without_code(v, n, minus_nine, declared))
+        for v, n in zip(read, names, strict=True)
     ]
     # PLINK writes 0 as well as -9 where it has no phenotype.
     empty = [n for n, v in zip(names, values, strict=True) if not np.nan_to_num(v).any()]
@@ -93,7 +103,9 @@ def read_traits(
 class PersonCovariates:
     """Numbers and categories, of which -9 and NONE are missing."""
 
-    def __init__(self, table: Joined, wanted: Any, traits: list[Name], minus_nine: str):
+    def __init__(
+        self, table: Joined, wanted: Any, traits: list[Name], minus_nine: str, declared: Missing
+    ):
         request = covariates.request(as_names(wanted), table.names)
         if not as_names(wanted):
             request.plain = [name for name in table.names if name not in traits]
@@ -103,11 +115,11 @@ class PersonCovariates:
             raise InputError("`covariates` has no columns but IDs and traits.")
         if both := [name for name in names if name in traits]:
             raise InputError(f"Column {both[0]!r} is given both as a trait and as a covariate.")
-        frame = table.source.read(names)
+        frame = declared.applied(table.source).read(names)
         for name, column in frame.items():
             if column.dtype.kind in "iuf":
                 frame[name] = _without_code(
-                    column.to_numpy(float, na_value=np.nan), name, minus_nine
+                    column.to_numpy(float, na_value=np.nan), name, minus_nine, declared
                 )
             elif column.dtype.kind in "OUT":
                 frame[name] = column.mask(tidy_text(column).isin(["NONE", "-9"]).to_numpy(bool))
@@ -117,6 +129,7 @@ class PersonCovariates:
             table.notes,
         )
         self.notes += (
+            *self.encoder.notes,
             f"Adjusted for {named([*request.plain, *request.categorical, *request.computed], 12)}.",
         )
         self.complete: Bools = self.rows >= 0
