@@ -79,9 +79,7 @@ class LinearStructure:
         """The rows that inform each column's loadings: those that it shares with the others."""
         if not self.sample.incomplete.any():
             return np.full(self.size, self.sample.count)
-        seen = ~np.isnan(self.sample.rows)
-        shared = (seen.sum(axis=1) - 1.0) @ seen / max(self.size - 1, 1)
-        return np.maximum(shared / len(seen) * self.sample.count, 3.0)
+        return np.maximum(self.sample.shared_shares * self.sample.count, 3.0)
 
     def covariance(self, rank: int) -> Covariance:
         """With missing entries, the one that this rank's model expects, at a typical count."""

@@ -25,6 +25,7 @@ def many_outcomes(
     standardize: bool = False,
     graph: p.Graph = None,
     treated: p.Label = None,
+    missing: p.Missing = None,
     weights: p.PerRow = None,
     cluster: p.PerRow = None,
     errors: p.Errors = "auto",
@@ -82,6 +83,7 @@ def many_outcomes(
             weights=weights,
             cluster=cluster,
             treated=treated,
+            missing=missing,
             may_be_missing=["outcomes"],
             stream_seed=seed,
         )

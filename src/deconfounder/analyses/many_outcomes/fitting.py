@@ -28,7 +28,6 @@ from deconfounder.checks.structure import LinearStructure, RankChoice
 from deconfounder.core.arrays import Floats, squared_norms, zero_filled
 from deconfounder.core.bias.evidence import Evidence, compact_root
 from deconfounder.core.blocks import blas_for
-from deconfounder.core.column_summaries import mean_and_variance
 from deconfounder.core.linear.projection import correlation_of, unit_columns
 from deconfounder.core.linear.regression import Errors
 from deconfounder.core.posterior.factor_posterior import ROUGH, FactorDraws
@@ -52,9 +51,7 @@ def fit_outcomes(
 ) -> OutcomesFit:
     index = labels(study.names["outcomes"], "outcome")
     outcomes = study.values["outcomes"]
-    counts = study.n_rows - np.isnan(outcomes).sum(axis=0)
-    unbiasing = counts / (counts - study.n_rows / study.n_represented)
-    spread = np.sqrt(mean_and_variance(outcomes)[1] * unbiasing)
+    spread = study.spread("outcomes")
     if standardize:
         outcomes /= spread
     regressions = regress_outcomes(study, "outcomes")
@@ -92,6 +89,7 @@ def fit_outcomes(
             *_missing_outcomes(slopes.n_rows, study.n_represented, index),
             standard_errors.sentence,
         ),
+        verdict=standard_errors.doubts,
         assumptions=reason,
         tables=(benchmark_table(benchmarks), standard_errors.table),
     )
@@ -145,7 +143,7 @@ class _EvidenceBuilder:
     ):
         self.structure, self.errors, self.naive = structure, errors, regressions.slopes.estimate
         # The residual sd of each outcome over that of the treatment, which turns loadings into L.
-        self.whole_loading = regressions.slopes.classical * np.sqrt(regressions.slopes.df)
+        self.whole_loading = regressions.slopes.bounding * np.sqrt(regressions.slopes.df)
         has_gaps = structure.sample.incomplete.any()
         scores = regressions.scores(study.clusters) if errors.robust.any() or has_gaps else None
         self.residual_root = None if has_gaps else compact_root(regressions.residuals)

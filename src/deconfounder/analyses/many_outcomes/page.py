@@ -24,7 +24,7 @@ from deconfounder.core.bias.geometry import quantile
 from deconfounder.core.bias.single_outcome import point_robustness
 from deconfounder.core.bias.strength import radius_to_r2, squared_radius
 from deconfounder.core.linear.regression import critical_t
-from deconfounder.present.parts import Chart, Page, Table
+from deconfounder.present.parts import Chart, Page, Table, flagged
 from deconfounder.wording import counted, named, percent
 
 if TYPE_CHECKING:
@@ -157,7 +157,7 @@ def _by_rank(fit: OutcomesFit, shown: Ints) -> Page:
     )
     marks = pd.DataFrame({"rank": [fit.rank]})
     return Page(
-        checks=(f"The sign of {named(flips)} depends on the rank; see `.by_rank`.",)
+        checks=(flagged(f"The sign of {named(flips)} depends on the rank; see `.by_rank`."),)
         if len(flips)
         else (),
         tables=(Table(name="by_rank", title=title, frame=frame, caption=caption),),

@@ -8,7 +8,7 @@ from deconfounder.checks.equal_covariance import equal_covariance_p
 from deconfounder.core.arrays import Floats, zero_filled
 from deconfounder.core.blocks import sum_over_rows
 from deconfounder.data.study import Study
-from deconfounder.present.parts import Chart, Page, Table
+from deconfounder.present.parts import Chart, Page, Table, flagged
 from deconfounder.wording import p_value
 
 MOST_CORRELATED = 60
@@ -76,4 +76,4 @@ def _equal_covariance(study: Study, residuals: Floats, index: pd.Index) -> Page:
     table = Table(
         name="group_variances", title="Residual spread by treatment", frame=frame, caption=caption
     )
-    return Page(checks=(sentence,), tables=(table,))
+    return Page(checks=(flagged(sentence, p <= 0.05),), tables=(table,))
