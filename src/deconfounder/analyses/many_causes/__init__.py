@@ -38,6 +38,7 @@ def many_causes(
     pairs: p.Data = None,
     unit: p.Column = None,
     cause_names: Annotated[Iterable[Hashable], None] = (),
+    missing: p.Missing = None,
     weights: p.PerRow = None,
     cluster: p.PerRow = None,
     errors: p.Errors = "auto",
@@ -151,6 +152,7 @@ def many_causes(
             merge_identical=merge_identical,
             graph=graph,
             covariates=covariates,
+            missing=missing,
             weights=weights,
             cluster=cluster,
             stream_seed=seed

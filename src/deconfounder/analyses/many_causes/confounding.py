@@ -10,7 +10,7 @@ from deconfounder.analyses.shared.factor_parts import principal_loadings
 from deconfounder.core.arrays import Bools, Floats, signs
 from deconfounder.core.column_summaries import column_ranges
 from deconfounder.factors import FactorFit, Latent
-from deconfounder.present.parts import Page, Table
+from deconfounder.present.parts import Page, Table, flagged
 from deconfounder.wording import named, percent
 
 
@@ -87,7 +87,10 @@ def diagnostics_page(
     checks = [f"The causes leave {share} of the confounder's variance unknown."]
     if (poor := confounding.noise < 0.1).any():
         checks.append(
-            f"Overlap is poor for {named(index[poor])}: the factors fix over 90% of the variance."
+            flagged(
+                f"Overlap is poor for {named(index[poor])}: the factors fix over 90% of the "
+                "variance."
+            )
         )
     tables = (
         Table(

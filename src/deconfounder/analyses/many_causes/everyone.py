@@ -125,4 +125,4 @@ def over_everyone(
         residual_se=float(np.hypot(fixed_se, error * naive.latent_sd)),
         means=shares @ causes,
         unseen=unseen,
-    ), Page(checks=tuple(checks))
+    ), Page(verdict=tuple(checks))

@@ -22,6 +22,7 @@ from deconfounder.analyses.many_causes.queries import summarise_population
 from deconfounder.analyses.many_causes.regularised import regularised_result
 from deconfounder.analyses.many_causes.selection import among_selected, select
 from deconfounder.analyses.shared.bounds import positions
+from deconfounder.analyses.shared.doubts import dominated_columns
 from deconfounder.analyses.shared.least_squares import (
     StandardErrors,
     choose_errors,
@@ -29,7 +30,7 @@ from deconfounder.analyses.shared.least_squares import (
     residual_sample,
 )
 from deconfounder.analyses.shared.models import resolve_model
-from deconfounder.core.arrays import Floats, squared_norms
+from deconfounder.core.arrays import Bools, Floats, squared_norms
 from deconfounder.core.bias.evidence import Evidence
 from deconfounder.core.blocks import blas_for
 from deconfounder.core.column_summaries import mean_and_variance
@@ -137,9 +138,11 @@ def analyse(everyone: Study, choices: Choices) -> Result:
         population, selection, naive, overall, confounding.loadings, spread, sample.count
     )
     curvature, curvature_page = _curvature(study, naive, confounding, choices)
+    is_dominated, dominated = dominated_columns(study, "causes")
     page = Page(
         title=f"Effects of {counted(len(names), 'cause')} on {study.names['outcome'][0]}",
         about=(*study.describe(), standard_errors.sentence),
+        verdict=standard_errors.doubts + dominated,
         assumptions=tuple(filter(None, [_SCALES.get(family), noise_sentence])),
         tables=(standard_errors.table,),
     ).joined(
@@ -174,7 +177,7 @@ def analyse(everyone: Study, choices: Choices) -> Result:
     fit = CausesFit(
         index=index,
         rank=confounding.rank,
-        evidence=_evidence(study, naive, standard_errors, confounding, spread, seed),
+        evidence=_evidence(study, naive, standard_errors, confounding, spread, is_dominated, seed),
         naive_se=standard_errors.naive_se,
         spread=spread,
         bounding=None
@@ -249,9 +252,13 @@ def _evidence(
     errors: StandardErrors,
     confounding: Confounding,
     spread: Floats,
+    is_dominated: Bools,
     seed: int,
 ) -> Evidence:
-    estimate = naive.regression.slopes.estimate
+    slopes = naive.regression.slopes
+    estimate = slopes.estimate
+    # Where a few rows blind the factor model to a cause, its loading may be the whole residual's.
+    is_blind = is_dominated | (slopes.bounding > slopes.classical)
     scores = naive.scores(study.clusters) if errors.robust.any() else None
     return Evidence(
         naive=estimate,
@@ -259,7 +266,7 @@ def _evidence(
         df=errors.df,
         error_root=errors.root(estimate, correlation_of(naive.regression.influence), scores),
         loadings=_in_units(confounding.loadings, naive, spread),
-        loading_error=np.zeros(len(spread)),
+        loading_error=is_blind * slopes.bounding * np.sqrt(slopes.df),
         remainder=np.zeros(confounding.loadings.shape[:2]),
         exposed=np.zeros(len(spread), dtype=bool),
         n_draws=4000 if len(spread) <= 100 else 2000,

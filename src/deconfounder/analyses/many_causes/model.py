@@ -27,7 +27,7 @@ from deconfounder.core.linear.families import Families
 from deconfounder.data.arguments import rank_or_auto, whole_number
 from deconfounder.data.study import Study
 from deconfounder.errors import InputError
-from deconfounder.present.parts import Page
+from deconfounder.present.parts import Page, flagged
 from deconfounder.wording import counted
 
 # Outside these sizes the families cannot be told apart, or comparing them takes too long.
@@ -112,7 +112,7 @@ def _compare(
         and size <= MOST_COMPARED_CAUSES
     ):
         return Page(
-            checks=(
+            verdict=(
                 "No other family was tried for data of this size or design; `model` can name one.",
             )
         ), None
@@ -134,7 +134,9 @@ def _trial_page(trial: Trial) -> Page:
         f"{type(trial.model).__name__} of rank {trial.model.rank}. "
         f"{dependence_sentence(trial.dependence)}"
     )
-    return Page(checks=(sentence,), charts=(predictive_chart(trial),))
+    return Page(
+        checks=(flagged(sentence, trial.dependence.remains),), charts=(predictive_chart(trial),)
+    )
 
 
 def named_trial(study: Study, sample: Sample, model: Any, rank: Any, seed: int) -> Trial:

@@ -118,7 +118,7 @@ def nonlinear_confounding(
             "cover their whole correlation."
         )
     if not fit.converged:
-        page = page.joined(Page(checks=("The factor model stopped before it converged.",)))
+        page = page.joined(Page(verdict=("The factor model stopped before it converged.",)))
     return Confounding(
         rank=trial.model.rank,
         loadings=mirrored(loadings),

@@ -104,7 +104,8 @@ def regress_outcome(
     )
     slopes = regression.slopes
     if family != "poisson":
-        slopes = replace(slopes, classical=slopes.classical / slopes.residual_sd)
+        classical, bounding = np.array([slopes.classical, slopes.bounding]) / slopes.residual_sd
+        slopes = replace(slopes, classical=classical, bounding=bounding)
     regression = replace(regression, slopes=slopes)
     if is_own:
         _require_little_bias(study, working, projection, regression, names)

@@ -26,7 +26,7 @@ from deconfounder.data import covariates as terms
 from deconfounder.data.names import Name
 from deconfounder.data.study import Study
 from deconfounder.errors import InputError
-from deconfounder.present.parts import Page, Table
+from deconfounder.present.parts import Page, Table, flagged
 from deconfounder.wording import counted, listed, named, p_value
 
 
@@ -132,7 +132,9 @@ def proxy_estimates(
             )
         else:
             unsure[own] = True
-            checks.append(f"For {named(index)}, {doubt}. Their intervals are therefore the bounds.")
+            checks.append(
+                flagged(f"For {named(index)}, {doubt}. Their intervals are therefore the bounds.")
+            )
         tests = (fit.strength, fit.agreement) if fit else (np.nan, np.nan)
         rows.append((named(index), standing_in, *tests))
 

@@ -20,7 +20,7 @@ from deconfounder.data.arguments import one_of
 from deconfounder.data.study import Study
 from deconfounder.errors import InputError
 from deconfounder.outcomes.families import Family
-from deconfounder.present.parts import Page, Table
+from deconfounder.present.parts import Page, Table, flagged
 from deconfounder.present.progress import announce
 
 FORMS = {
@@ -308,8 +308,9 @@ def _outcome_check(problem: _Problem, form: Any, seed: int) -> tuple[str, ...]:
     errors = y - predicted
     score = np.mean(2 * ndtr(-np.abs(errors[fold == 0]) / (errors[fold > 0].std() + 1e-300)))
     explained = 1 - np.mean(errors[fold == 0] ** 2) / y.var()
-    return (
+    sentence = (
         f"The outcome model's predictive score is {score:.2f}, which "
         f"{'passes' if score > 0.1 else 'fails'} the thesis's threshold of 0.1; its held-out R² is "
-        f"{explained:.2f}. Neither says that the effects are right.",
+        f"{explained:.2f}. Neither says that the effects are right."
     )
+    return (flagged(sentence, score <= 0.1),)
