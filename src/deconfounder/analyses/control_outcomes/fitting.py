@@ -25,7 +25,7 @@ from deconfounder.core.linear.families import Families
 from deconfounder.data.study import Study
 from deconfounder.errors import InputError
 from deconfounder.outcomes.split_controls import Rows
-from deconfounder.present.parts import Chart, Page, Table
+from deconfounder.present.parts import Chart, Page, Table, flagged
 from deconfounder.results import Result
 from deconfounder.wording import counted, percent
 
@@ -116,6 +116,7 @@ def analyse(
     if step != 1:
         caption += f" It is divided by {step:g}, the gap between the treatment's two values."
     verdict = [effect_sentence(averages.iloc[0], "On the treated")]
+    verdict += filter(None, [treated.doubt])
     if untreated:
         verdict.append(effect_sentence(averages.loc["average"], "Over everyone"))
     page = Page(
@@ -128,13 +129,15 @@ def analyse(
             f"{rows.target.sum():,} are treated. Intervals allow for unequal variances"
             + ("." if study.clusters is None else f" and {study.clusters.max() + 1:,} clusters."),
         ),
-        verdict=tuple(verdict),
+        verdict=(*verdict, *errors.doubts),
         assumptions=_assumptions(measures, treated, published),
         checks=()
         if untreated
         else (
-            "The treated rows are too few, or too narrow in their covariates, to give the average "
-            "effect.",
+            flagged(
+                "The treated rows are too few, or too narrow in their covariates, to give the "
+                "average effect."
+            ),
         ),
         tables=(
             Table(name="effects", title="Effect", frame=effects, caption=caption, in_summary=True),
@@ -251,8 +254,11 @@ def _evidence(study: Study, rows: Rows, effect: GroupEffect, measures: Measures)
             else "strong"
         )
         checks.append(
-            f"As instruments for each other, the halves of the controls are {finding} (F = "
-            f"{effect.strength:,.1f})."
+            flagged(
+                f"As instruments for each other, the halves of the controls are {finding} (F = "
+                f"{effect.strength:,.1f}).",
+                effect.is_weak,
+            )
         )
     caption = "Treated less untreated, in standard deviations."
     shown = balance.iloc[np.sort(np.argsort(-np.abs(before))[:40])]

@@ -13,7 +13,7 @@ from deconfounder.data.arguments import number
 from deconfounder.data.names import Name, as_names, expand, unknown_name
 from deconfounder.errors import InputError
 from deconfounder.present.cells import cell
-from deconfounder.present.parts import Chart, Table
+from deconfounder.present.parts import Chart, Table, flagged
 from deconfounder.wording import named, p_value, percent
 
 COLUMNS = ["naive", "naive_se", "estimate", "low", "high", "bound_low", "bound_high"]
@@ -154,8 +154,11 @@ def agreement_sentences(least: LeastConfounding) -> list[str]:
     if not nulls_disagree(least):
         return [f"The nulls agree on one pattern of confounding {test}."]
     return [
-        f"The nulls disagree {test}: no confounding through the factors explains them all. One of "
-        "them has an effect, or a factor is missing, so the bounds also cover the case of no nulls."
+        flagged(
+            f"The nulls disagree {test}: no confounding through the factors explains them all. One "
+            "of them has an effect, or a factor is missing, so the bounds also cover the case of "
+            "no nulls."
+        )
     ]
 
 

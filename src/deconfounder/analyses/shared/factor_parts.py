@@ -9,7 +9,7 @@ from deconfounder.checks.structure import LinearStructure, RankChoice
 from deconfounder.core.arrays import Floats, signs, squared_norms
 from deconfounder.core.posterior.factor_posterior import Diagnostics
 from deconfounder.factors.gaussian import PPCA, PooledFactorAnalysis
-from deconfounder.present.parts import Chart, Page, Table
+from deconfounder.present.parts import Chart, Page, Table, flagged
 from deconfounder.wording import counted, p_value
 
 _METHODS = {
@@ -29,7 +29,7 @@ def dependence_sentence(dependence: Dependence) -> str:
     finding = "Correlation is left" if dependence.remains else "No correlation is evident"
     return (
         f"{finding} after the factors "
-        f"({p_value(dependence.p) if dependence.p > 0.005 else 'p ≤ 0.005'})."
+        f"({p_value(dependence.p) if dependence.p > 0.005 else 'p <= 0.005'})."
     )
 
 
@@ -41,7 +41,8 @@ def rank_page(choice: RankChoice) -> Page:
     if choice.method != "given" and len(choice.scores) < 2:
         return Page()
     if choice.dependence:
-        checks[0] += f" {dependence_sentence(choice.dependence)}"
+        sentence = f"{checks[0]} {dependence_sentence(choice.dependence)}"
+        checks[0] = flagged(sentence, choice.dependence.remains)
     if len(choice.scores) < 2:
         return Page(checks=tuple(checks))
     is_loo = choice.method == "loo"
