@@ -81,20 +81,24 @@ def _panel(data, name=lambda c: c, **options):
     return dc.panel(data, **{role: name(c) for role, c in roles.items()}, method="did", **options)
 
 
-def _calibrate(data, name=lambda c: c):
+def _calibrate(data, name=lambda c: c, **options):
     roles = {"estimate": "a", "se": "age", "label": "ward"}
-    return dc.calibrate(data, **{r: name(c) for r, c in roles.items()}, negative_controls="c*")
+    return dc.calibrate(
+        data, **{r: name(c) for r, c in roles.items()}, negative_controls="c*", **options
+    )
 
 
-def _recommender(data, name=lambda c: c):
+def _recommender(data, name=lambda c: c, **options):
     roles = {"user": "ward", "item": "y", "rating": "a"}
-    return dc.recommender(data, **{r: name(c) for r, c in roles.items()}, rank=1, penalty=1.0)
+    return dc.recommender(
+        data, **{r: name(c) for r, c in roles.items()}, rank=1, penalty=1.0, **options
+    )
 
 
-def _gwas(data, name=lambda c: c, covariates=()):
+def _gwas(data, name=lambda c: c, covariates=(), **options):
     people = [f"p{at}" for at in range(200)]
     counts = pd.DataFrame(np.random.default_rng(0).binomial(2, 0.4, (200, 30)), people)
-    options = {"traits": [name("a")], "covariate_columns": covariates}
+    options |= {"traits": [name("a")], "covariate_columns": covariates}
     return dc.gwas(counts.add_prefix("v"), data, **options, method="pca")
 
 

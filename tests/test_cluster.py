@@ -114,6 +114,50 @@ def test_streamed_factor_bounds_are_the_same_to_sampling_error(table, in_parts, 
     assert gaps.abs().max(axis=None) < 0.5
 
 
+@pytest.mark.parametrize("has_gaps", [False, True])
+@pytest.mark.parametrize("design", [{"standardize": True}, {"weights": "w", "cluster": "room"}])
+def test_streamed_outcomes_with_a_null_give_the_same(table, in_parts, tmp_path, design, has_gaps):
+    frame = table[0].assign(room=np.arange(6000) // 8)
+    if has_gaps:
+        frame = frame.assign(c=frame["c"].mask(frame["a"] > 1e6 + 1), d=frame["d"][::3])
+    frame.to_parquet(tmp_path / "t.parquet", row_group_size=700)
+    options = {"covariates": ["age", "site"], "null_outcomes": "b"} | design
+    held = ANALYSES["many_outcomes"](frame, **options)
+    in_parts()
+    streamed = ANALYSES["many_outcomes"](tmp_path / "t.parquet", **options)
+    assert_same_regressions(streamed, held)
+    gaps = (streamed.effects - held.effects).div(held.effects["naive_se"], axis=0)
+    # With gaps the sampler takes another path, and a change of seed moves a bound by up to 0.35.
+    assert gaps.abs().max(axis=None) < (0.5 if has_gaps else 0.2)
+
+
+def test_causes_whose_outcome_has_gaps_give_the_same(table, in_parts, tmp_path):
+    frame = table[0].assign(y=table[0]["y"].mask(table[0]["b"] > 1))
+    frame.to_parquet(tmp_path / "t.parquet", row_group_size=700)
+    held = ANALYSES["many_causes"](frame, model="factor_analysis")
+    in_parts()
+    found = ANALYSES["many_causes"](tmp_path / "t.parquet", model="factor_analysis")
+    pd.testing.assert_frame_equal(found.effects, held.effects)
+
+
+@pytest.mark.parametrize("kind", ["csv", "dask"])
+def test_codes_and_gross_values_are_found_in_parts(table, in_parts, tmp_path, kind):
+    frame = table[0].copy()
+    frame.loc[[5, 5000], "age"], frame.loc[3000, "b"] = 999, 4000
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    options = {"treatment": "b", "outcome": "y", "covariates": "age"}
+    held = dc.sensitivity(tmp_path / "t.csv", **options, missing=999)
+    in_parts()
+    parts = (
+        tmp_path / "t.csv" if kind == "csv" else dask.dataframe.from_pandas(frame, npartitions=4)
+    )
+    with pytest.raises(dc.InputError, match="'age' holds 999 in 2 rows"):
+        dc.sensitivity(parts, **options)
+    streamed = dc.sensitivity(parts, **options, missing=999)
+    assert_same_regressions(streamed, held)
+    assert streamed.page.verdict == held.page.verdict and "data row 3001" in words(streamed)
+
+
 def test_a_streamed_average_outcome_has_the_same_error(table, in_parts):
     options = {"covariates": ["age", "site"], "model": "factor_analysis"}
     settings = pd.DataFrame([{"b": 0.0}, table[0][list("abcd")].mean().to_dict()])

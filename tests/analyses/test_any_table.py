@@ -1,13 +1,14 @@
 """On any small table, an analysis raises InputError or gives numbers that it accounts for."""
 
 import re
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import pandas as pd
+import pytest
 from hypothesis import HealthCheck, given, reject, settings
 from hypothesis import strategies as st
-from support import words
+from support import ENTRANCES, ROW_ANALYSES, words
 
 import deconfounder as dc
 
@@ -160,3 +161,48 @@ def test_gwas(data, seed, method, adjusted):
         nested = tested[["bound_low", "low", "estimate", "high", "bound_high"]].to_numpy()
         assert np.isfinite(nested[:, 1:-1]).all() and (nested[:, :-1] <= nested[:, 1:]).all()
         assert tested["p"].between(0, 1).all()
+
+
+# Each spoils a column as people, forms and exports do.
+SPOILERS = [
+    lambda c, rng: c.astype(object).mask(
+        rng.random(len(c)) < 0.2, rng.choice(["NA", "", "?", "é"])
+    ),
+    lambda c, rng: c.astype(object).mask(
+        rng.random(len(c)) < 0.1, rng.choice([-999, 9, 1e12, np.inf])
+    ),
+    lambda c, rng: c.mask(rng.random(len(c)) < rng.choice([0.1, 0.9, 1])),
+    lambda c, rng: c.astype(rng.choice(["category", "string", "object"])),
+    lambda c, rng: c.astype("category").cat.as_ordered(),
+    lambda c, rng: c.iloc[rng.integers(rng.choice([1, 2]), size=len(c)) % len(c)].set_axis(c.index),
+    lambda c, rng: pd.Series(rng.random(len(c)) < 0.3, c.index),
+    lambda c, rng: pd.Series(pd.date_range("2020", periods=len(c)), c.index),
+    lambda c, rng: pd.Series(pd.to_timedelta(rng.integers(9, size=len(c)), "D"), c.index),
+    lambda c, rng: pd.Series(rng.integers(250, size=len(c)), c.index, "uint8"),
+    lambda c, rng: pd.Series([[at] for at in range(len(c))], c.index),
+    lambda c, rng: c.astype(str).str.encode("utf-8"),
+    lambda c, rng: pd.Series(rng.standard_cauchy(len(c)) ** 3, c.index),
+]
+
+
+def awkward_call(name, seed):
+    rng, entrance = np.random.default_rng(seed), ENTRANCES[name]
+    table = entrance.table()
+    table = table[: rng.choice([1, 3, 8, 20, 64, 64, 64])].copy()
+    for column in rng.choice(table.columns, rng.integers(1, 3), replace=False):
+        table[column] = SPOILERS[rng.integers(len(SPOILERS))](table[column], rng)
+    options = {"missing": [-999, "?"]} if rng.random() < 0.5 else {}
+    if entrance.adjusts:
+        options["covariates"] = [["age", "site"], "age:site", []][rng.integers(3)]
+    if name in ROW_ANALYSES and rng.random() < 0.5:
+        options[rng.choice(["weights", "cluster"])] = "ward"
+    return entrance.analyse(table, **options)
+
+
+@pytest.mark.parametrize("name", ENTRANCES)
+def test_an_awkward_table_gives_a_result_or_one_of_our_errors(name):
+    results = []
+    for seed in range(40):
+        with suppress(dc.InputError, dc.ConvergenceError):
+            results.append(words(awkward_call(name, seed)))
+    assert 0 < len(results) < 40

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -145,19 +147,16 @@ def test_a_covariance_matrix_is_aligned_by_label_and_checked():
             run(broken)
 
 
-def test_a_fitted_model_keeps_its_robust_errors():
-    data = survey()
-    fitted = smf.ols("y ~ t + age", data).fit(
-        cov_type="cluster", cov_kwds={"groups": data["ward"]}, use_t=True
-    )
-    result = dc.sensitivity(fitted, treatment="t")
-    assert_allclose(
-        result.effects.iloc[0][["naive_se", "low", "high"]],
-        [fitted.bse["t"], *fitted.conf_int().loc["t"]],
-    )
-    assert "(cluster); the bias uses the classical" in words(result)
-    with pytest.raises(dc.InputError, match="Logit"):
-        dc.sensitivity(smf.logit("t ~ age", data).fit(disp=0), treatment="age")
+def test_only_a_stated_strength_is_survived():
+    def run(**strength):
+        return dc.sensitivity(survey(), treatment="t", outcome="y", covariates="b", **strength)
+
+    assert "surviv" not in words(run()) and "State a strength" in words(run())
+    assert "The sign survives confounding up to 1% (odds" in words(run(r2=0.01))
+    assert "The sign does not survive confounding up to 90%" in words(run().assuming(r2=0.9))
+    multiple = float(re.search(r"be ([\d.]+) times as strong as b", words(run()))[1])
+    weaker, stronger = (run(benchmark="b", multiple=k * multiple) for k in (0.94, 1.06))
+    assert weaker.effects["bound_low"].item() > 0 > stronger.effects["bound_low"].item()
 
 
 @pytest.mark.parametrize("trouble", ["unequal variances", "clusters"])

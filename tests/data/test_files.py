@@ -1,3 +1,7 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyreadstat
 import pytest
 from support import ANALYSES, assert_same_effects, survey
 
@@ -10,6 +14,13 @@ def analyse(data, **options):
 
 def as_text(change, **options):
     return lambda d, path: path.write_bytes(change(d.to_csv(index=False, **options)).encode())
+
+
+def in_parts(data, folder):
+    """The first part's ages are whole numbers, and are typed so."""
+    folder.mkdir()
+    data[:3].astype({"age": int}).to_parquet(folder / "0.parquet")
+    data[3:].to_parquet(folder / "1.parquet")
 
 
 WRITERS = {
@@ -25,13 +36,21 @@ WRITERS = {
     "book.xlsx": lambda d, path: d.to_excel(path, startrow=2, index=False),
     "columns.parquet": lambda d, path: d.to_parquet(path),
     "stata.dta": lambda d, path: d.to_stata(path),
+    "spss.sav": pyreadstat.write_sav,
+    "sas.xpt": pyreadstat.write_xport,
+    "arrow.feather": lambda d, path: d.to_feather(path),
+    "folder": in_parts,
+    "by_site": lambda d, path: d.to_parquet(path, partition_cols=["site"]),
+    "r.tsv": lambda d, path: d.to_csv(path, sep="\t", index_label=False),
+    "r.csv": lambda d, path: d.to_csv(path, index_label=False),
+    "r.txt": lambda d, path: d.to_csv(path, sep=" ", index_label=False, na_rep="NA"),
 }
 
 
 @pytest.mark.parametrize("name", WRITERS)
 def test_a_file_gives_what_its_frame_does(tmp_path, name):
     data = survey()
-    data.loc[3, "age"] = None
+    data.loc[:3, "age"] = [40, 50, 60, np.nan]
     WRITERS[name](data, tmp_path / name)
     assert_same_effects(analyse(tmp_path / name), analyse(data))
 
@@ -49,6 +68,9 @@ def test_labels_keep_their_leading_zeros(tmp_path):
         ("ragged.csv", b"t,a,age,site\n1,2,3,x\n1,2\n", "'1,2' .* has 2 fields where 4"),
         ("latin.csv", "t,a,age,site\n1,2,3,é\n".encode("latin-1"), "not UTF-8"),
         ("unclear.tsv", b"t\ta\tage\tsite\n1\t1,234\t3\tx\n", "decimals or thousands"),
+        ("wide.csv", "t,a,age,site\n1,2,3,x\n".encode("utf-16"), "not UTF-8"),
+        ("commas.csv", b"t,a,age,site\n0,2,3,5,1\n1,2,3,5,2\n", "has 5 fields where 4"),
+        ("broken.sas7bdat", b"no table", "broken.sas7bdat"),
         ("broken.xlsx", b"no workbook", "broken.xlsx"),
         ("broken.parquet", b"no table", "broken.parquet"),
     ],
@@ -120,3 +142,35 @@ def test_parquet_keeps_categories_of_numbers(tmp_path):
     )
     assert "25 categories" in second.summary()
     assert_same_effects(first, second)
+
+
+@pytest.mark.parametrize("summary", ["describe", "corr", "cov"])
+def test_a_summary_is_not_the_rows(tmp_path, summary):
+    table = getattr(survey().drop(columns="site"), summary)()
+    table.to_csv(tmp_path / "a.csv")
+    for source in (table, tmp_path / "a.csv", pl.from_pandas(table, include_index=True)):
+        for call in (ANALYSES["sensitivity"], dc.factors.PPCA(rank=1).fit, dc.choose_rank):
+            with pytest.raises(dc.InputError, match="not the rows themselves"):
+                call(source)
+
+
+def test_neither_a_covariance_array_nor_a_frames_totals_are_rows():
+    data = survey().drop(columns="site")
+    with pytest.raises(dc.InputError, match="covariance matrix"):
+        dc.factors.FactorAnalysis(rank=1).fit(np.cov(data.T))
+    with pytest.raises(dc.InputError, match="holds the totals"):
+        ANALYSES["sensitivity"](pd.concat([data, data.sum().to_frame("All").T]))
+
+
+def test_a_factor_model_does_not_take_row_numbers_for_a_column(tmp_path):
+    survey()[list("abcd")].to_csv(tmp_path / "a.csv")
+    assert dc.factors.PPCA(rank=1).fit(tmp_path / "a.csv").columns == tuple("abcd")
+
+
+@pytest.mark.parametrize("value", [7, -1, 0.5])
+@pytest.mark.parametrize("model", ["LogisticFactorAnalysis", "GaussianMixture", "Admixture"])
+def test_new_rows_are_checked_as_the_first_were(model, value):
+    data = 1.0 * (survey()[list("abcd")] > 0)
+    fit = getattr(dc.factors, model)(rank=2).fit(data)
+    with pytest.raises(dc.InputError, match=f"'b' holds {value}"):
+        fit.infer(data[:2].assign(b=value))

@@ -359,6 +359,8 @@ def test_formula_transforms_and_powers():
         assert_same_effects(analyse(data, covariates=formula, r2=0.1), cubic)
     with pytest.raises(dc.InputError, match=r"Write I\(age\*\*2\)"):
         analyse(data, covariates="age + age^2")
+    with pytest.raises(dc.InputError, match=r"Write I\(ward ?\*\* ?2\)"):
+        analyse(data, covariates="age + I(ward^2)")
 
 
 @pytest.mark.parametrize("graph", [None, "c1 -> {t a}; t -> a"])

@@ -203,7 +203,8 @@ def test_a_few_extreme_people_make_no_discoveries(small, kind):
             "few cases": noise > 1.7,
             "log-normal": np.exp(2 * noise),
         }[kind]
-        assert dc.gwas(small.genotypes, trait).effects["p"].min() > 1e-6
+        scan = dc.gwas(small.genotypes, trait, missing={"phenotype": []})
+        assert scan.effects["p"].min() > 1e-6
 
 
 @pytest.mark.parametrize("method", ["auto", "lmm"])
