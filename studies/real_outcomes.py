@@ -1,8 +1,8 @@
 """Effects planted in real outcomes, with a treatment that follows something real and hidden.
 
 For NHANES's ten biomarkers that is age or gender, with an R² of 0.3 and effects of N(0, 0.5²). For
-2,000 genes (500 in `gender`) it is the batch, or where none is recorded the three leading components;
-half the samples are treated, the R² is about 0.5, and effects are N(0, 1). Units are outcomes' sds.
+2,000 genes (500 in `gender`) it is the batch, or where none is recorded the three leading
+components; half the samples are treated, and effects are N(0, 1). Units are the outcomes' sds.
 """
 
 import numpy as np

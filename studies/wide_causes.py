@@ -1,10 +1,10 @@
 """Real genes as causes of a simulated outcome, with few rows for each, beside the lasso.
 
-The 126 rows are two studies, each standardised; the 57 are the first alone. The confounders are the
-three leading components of 1,000 other genes, with N(0, 1.5²) coefficients. Five effects are between
-0.5 and 1.5 in size, and the noise is N(0, 1). Errors are relative to that of answering zero.
-"trimmed" is the lasso after capping the singular values at their median (Ćevid, Bühlmann and
-Meinshausen 2020), and "oracle" the lasso given the confounders.
+The 126 rows are two studies, each standardised. The confounders are the three leading components of
+1,000 other genes, with N(0, 1.5²) coefficients. Five effects are between 0.5 and 1.5 in size, and
+the noise is N(0, 1). Errors are relative to that of answering zero. "trimmed" is the lasso after
+capping the singular values at their median (Ćevid, Bühlmann and Meinshausen 2020), and "oracle" the
+lasso given the confounders.
 """
 
 import warnings

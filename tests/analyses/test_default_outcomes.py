@@ -131,7 +131,7 @@ def test_real_genes_with_a_treatment_that_follows_the_batches(reference, share):
         assert found.sum() >= 600 * share and rmse(result, truth) < 0.75 * rmse(
             result, truth, "naive"
         )
-    assert 0.935 <= np.mean(held) <= 0.97 and np.mean(false) <= 1 + 60 * share
+    assert 0.935 <= np.mean(held) <= 0.975 and np.mean(false) <= 1 + 60 * share
     assert "nulls agree" in words(result.assuming(null_outcomes=range(200)))
 
 

@@ -65,9 +65,12 @@ def test_nhanes_posterior(drinking):
     assert_allclose(bounds, [[-0.01, 1.21], [-0.11, 0.98]], atol=0.03)
 
 
-def test_nhanes_with_methylmercury_as_null(drinking):
+def test_nhanes_with_methylmercury_as_null(drinking, nhanes):
     result = drinking.assuming(null_outcomes=["methylmercury"])
-    intervals = result.effects.loc[["hdl", "lead", "potassium"], ["low", "high"]]
+    # The ends lie in long tails, where one run's simulation error is about 0.03.
+    options = {"method": "published", "rank": 5, "null_outcomes": "methylmercury"}
+    runs = [result, *(run_nhanes(nhanes, **options, seed=seed) for seed in (1, 2))]
+    intervals = sum(r.effects.loc[["hdl", "lead", "potassium"], ["low", "high"]] for r in runs) / 3
     assert_allclose(intervals, [[-0.53, 0.42], [-0.53, 0.32], [0.07, 0.57]], atol=0.07)
     assert_allclose(result.least_confounding["r2"], [0.14, 0.03, 0.32], atol=0.025)
     assert "differs between treated and untreated" in words(result)

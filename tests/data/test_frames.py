@@ -247,15 +247,27 @@ REFUSED_BY_ROW_ANALYSES = {
     "not a list": lambda d: d.to_numpy().tolist(),
 }
 
+# One of several outcomes that is constant or empty is set aside.
+SOLE_OUTCOME = ENTRANCES["many_outcomes"]._replace(
+    analyse=lambda data, _, **options: dc.many_outcomes(
+        data, treatment="t", outcomes="a", **options
+    )
+)
+
 
 @pytest.mark.parametrize("message", REFUSED)
 def test_refused(entrance, message):
+    data = REFUSED[message](entrance.table())
+    if entrance is ENTRANCES["many_outcomes"] and "no values" in message:
+        entrance = SOLE_OUTCOME
     with pytest.raises(dc.InputError, match=message):
-        entrance.run(REFUSED[message](entrance.table()))
+        entrance.run(data)
 
 
 @pytest.mark.parametrize("message", REFUSED_WITH_COVARIATES)
 def test_refused_with_covariates(adjusting, message):
+    if adjusting is ENTRANCES["many_outcomes"] and "does not vary" in message:
+        adjusting = SOLE_OUTCOME
     with pytest.raises(dc.InputError, match=message):
         adjusting.run(REFUSED_WITH_COVARIATES[message](adjusting.table()))
 
@@ -282,8 +294,8 @@ def test_fifty_covariates_of_twenty_rows(adjusting):
 def test_fifty_causes_of_twenty_rows_say_that_they_are_regularised():
     simulation = dc.simulate.many_causes(20, n_causes=50)
     result = dc.many_causes(simulation.data, **simulation.roles)
-    assert "20 rows cannot separate 50 causes" in words(result) and "Ridge" in words(result)
-    assert np.isinf(result.effects[["naive_se", "low", "high"]]).all(axis=None)
+    assert "Least squares cannot separate 50 causes in 20 rows" in words(result)
+    assert result.effects["naive_se"].between(0.1, np.inf, "neither").all()
 
 
 def test_identical_causes_are_both_named():
@@ -359,6 +371,8 @@ def test_formula_transforms_and_powers():
         assert_same_effects(analyse(data, covariates=formula, r2=0.1), cubic)
     with pytest.raises(dc.InputError, match=r"Write I\(age\*\*2\)"):
         analyse(data, covariates="age + age^2")
+    with pytest.raises(dc.InputError, match=r"Write I\(ward ?\*\* ?2\)"):
+        analyse(data, covariates="age + I(ward^2)")
 
 
 @pytest.mark.parametrize("graph", [None, "c1 -> {t a}; t -> a"])

@@ -48,6 +48,7 @@ class RankChoice:
     dependence: Dependence | None = None
     # Whether correlation is left that no admissible rank explains.
     incomplete: bool = False
+    unsampled: tuple[int, ...] = ()  # ranks with no score, because their sampler failed
 
     @property
     def missed(self) -> float:
@@ -91,9 +92,7 @@ class LinearStructure:
         """The rows that inform each column's loadings: those that it shares with the others."""
         if not self.sample.incomplete.any():
             return np.full(self.size, self.sample.count)
-        seen = ~np.isnan(self.sample.rows)
-        shared = (seen.sum(axis=1) - 1.0) @ seen / max(self.size - 1, 1)
-        return np.maximum(shared / len(seen) * self.sample.count, 3.0)
+        return np.maximum(self.sample.shared_shares * self.sample.count, 3.0)
 
     def covariance(self, rank: int) -> Covariance:
         """With missing entries, the one that this rank's model expects, at a typical count."""
@@ -236,7 +235,11 @@ class LinearStructure:
                 break
         chosen = next(k for k in scores if _is_close(scores[k], scores[best]))
         baseline = scores[best] if reference is None else reference
-        return self._raised(chosen, "loo", {k: loo.difference(scores[k], baseline) for k in scores})
+        table: dict[int, tuple[float, ...]] = {
+            k: loo.difference(scores[k], baseline) for k in scores
+        }
+        unsampled = tuple(k for k in range(rank + 1) if k not in scores)
+        return replace(self._raised(chosen, "loo", table), unsampled=unsampled)
 
 
 def _is_close(scores: Floats, rival: Floats) -> bool:

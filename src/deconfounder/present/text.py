@@ -23,7 +23,7 @@ def _paragraph(sentence: str, bullet: str = "") -> str:
 
 def render_table(table: Table) -> str:
     frame, note = table.shown(MOST_ROWS)
-    header, rows, n_labels = as_text(frame)
+    header, rows, n_labels = as_text(frame.drop(columns=list(table.unprinted), errors="ignore"))
     widths = [max(map(cell_len, column)) for column in zip(header, *rows, strict=True)]
     lines = []
     for row in (header, *rows):

@@ -162,6 +162,11 @@ class CausesFit:
             )
         return limit
 
+    @property
+    def unestimated(self) -> Bools:
+        """The causes whose loadings are unknown, or rest on a few rows. They have only bounds."""
+        return self.unidentified | (self.evidence.loading_error > 0)
+
     @cached_property
     def model(self) -> BiasModel:
         evidence = self.evidence
@@ -175,7 +180,7 @@ class CausesFit:
             loading_variance=loading_variance + variance * missed,
             df=evidence.df,
             scale=self.own_scale,
-            informative=~self.unidentified,
+            informative=~self.unestimated,
             count=self.count,
         )
 
@@ -248,7 +253,7 @@ class CausesFit:
     ) -> pd.DataFrame:
         """Of the causes, or of weighted sums of them, each plus an error of sd ``offset_se``."""
         assert self.estimate is not None
-        rows, estimate, unidentified = np.arange(len(self.index)), self.estimate, self.unidentified
+        rows, estimate, unidentified = np.arange(len(self.index)), self.estimate, self.unestimated
         plain, naive, naive_se = self.debiased or self.evidence, self.evidence.naive, self.naive_se
         w, model = self.confounding, self.model
         if matrix is not None:
@@ -263,7 +268,8 @@ class CausesFit:
             regions = replace(
                 regions,
                 evidence=regions.evidence.with_contrasts(free, offset_se),
-                unbounded=np.append(self.unidentified, unidentified) & (self.r2_causes is None),
+                unbounded=np.append(self.unidentified, np.abs(free) @ self.unidentified > 0)
+                & (self.r2_causes is None),
             )
         unshrunk = plain.naive[rows]
         if w is None or not w.any():

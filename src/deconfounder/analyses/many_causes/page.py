@@ -46,7 +46,7 @@ def describe(fit: CausesFit) -> Page:
     caption = (
         f"`estimate`, its {percent(fit.level)} interval (`low`, `high`), `p` and `q` assume "
         f"{premise}. `bound_low` and `bound_high` are the worst case, and do not."
-        + " `unshrunk` is the estimate before weak effects are pulled towards zero; `se` is its."
+        + " The estimate pulls weak effects towards zero; `.effects` also has it `unshrunk`."
         * is_default
     )
     if fit.unidentified.all() and not fit.alternative:

@@ -24,13 +24,14 @@ from deconfounder.core.linear.projection import unexplained
 from deconfounder.core.posterior.factor_posterior import FactorDraws
 from deconfounder.data.arguments import rank_or_auto
 from deconfounder.data.study import Study
+from deconfounder.factors import PPCA
 from deconfounder.outcomes.ridge import ridge_slopes
 from deconfounder.present.parts import Page
 from deconfounder.present.progress import announce
 from deconfounder.wording import counted
 
 _SPARSITY = (
-    "Least squares cannot separate so many causes, so every column, the bounds included, assumes "
+    "Least squares {} {} in {}, so every column, the bounds included, assumes "
     "that few have sizeable effects. `naive` is the debiased slope of that sparse regression."
 )
 
@@ -39,7 +40,7 @@ def _factors(
     study: Study, causes: Standardised, model: Any, rank: Any, seed: int
 ) -> tuple[Factors, Floats | None, Page]:
     """The causes' linear model, any other family's reconstruction of them, and the checks."""
-    if scipy.sparse.issparse(causes.columns):
+    if is_linear(model) and model is not PPCA:
         spectrum = Spectrum(causes.covariance, causes.df)
         sizes = f"{counted(spectrum.size, 'cause')} and {counted(study.n_rows, 'row')}"
         choice = spectrum.choice(rank_or_auto(rank, int(min(spectrum.size, causes.df)) - 2, sizes))
@@ -116,6 +117,8 @@ def fit_wide(
     if published and expected is None:
         scores = causes.times(factors.loadings / factors.noise[:, None])
         expected = causes.columns - unexplained(causes.columns, scores)
+    causes_counted = counted(len(index), "cause")
+    obstacle = "cannot separate" if len(index) > causes.df - 2 else "is too large for"
     return CausesFit(
         index=index,
         rank=factors.rank,
@@ -135,9 +138,9 @@ def fit_wide(
         else None,
         population=_population(study, noise),
         page=Page(
-            title=f"Effects of {counted(len(index), 'cause')} on {study.names['outcome'][0]}",
+            title=f"Effects of {causes_counted} on {study.names['outcome'][0]}",
             about=tuple(study.describe()),
-            assumptions=(_SPARSITY,),
+            assumptions=(_SPARSITY.format(obstacle, causes_counted, counted(study.n_rows, "row")),),
         ).joined(page, loadings_page(factors.loadings, index)),
         rows=rows,
         estimate=fit.effects,

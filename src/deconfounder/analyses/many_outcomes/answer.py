@@ -69,8 +69,8 @@ class Answer:
             lengths = squared_norms(posterior.w)
             shocks = ndtri((np.arange(len(lengths)) + 0.5) / len(lengths))
             radii = np.sqrt(lengths) + shocks * np.sqrt((1 + lengths / 2) / model.count)
-            upper = quantile(radii, 0.95) ** 2
-            upper = min(upper - np.median(regions.least.spent), most)
+            upper = float(quantile(radii, 0.95)) ** 2
+            upper = min(upper - float(np.median(regions.least.spent)), most)
             if upper > regions.squared_radius:
                 strength = replace(strength, r2=float(radius_to_r2(upper)), source=_LEARNED)
                 regions = replace(regions, squared_radius=float(upper))

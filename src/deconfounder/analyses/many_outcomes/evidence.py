@@ -1,6 +1,5 @@
 """From a factor model of the residuals to the evidence on ``naive`` and ``L``, at any rank."""
 
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -44,7 +43,7 @@ class EvidenceBuilder:
         self.structure, self.basis, self.errors = structure, basis, errors
         self.naive, residuals = regressions.slopes.estimate, regressions.residuals
         # The residual sd of each outcome over that of the treatment, which turns loadings into L.
-        self.whole_loading = regressions.slopes.classical * np.sqrt(regressions.slopes.df)
+        self.whole_loading = regressions.slopes.bounding * np.sqrt(regressions.slopes.df)
         has_gaps = np.isnan(residuals.sum())
         scores = regressions.scores(study.clusters) if errors.robust.any() or has_gaps else None
         self.residual_root = None if has_gaps else compact_root(residuals)
@@ -88,7 +87,7 @@ class EvidenceBuilder:
         )
 
     def _own_variance(self, factors: Factors, share: Floats) -> Floats:
-        """Of each naive error, apart from the factors. ``share`` is the noise's, of the residual."""
+        """Of each naive error, apart from the factors. ``share`` is the residual's noise."""
         errors, regressions = self.errors, self.regressions
         is_pooled = isinstance(self.structure, SpectralStructure)
         if not (factors.rank and (is_pooled or errors.robust.any())):
@@ -101,11 +100,13 @@ class EvidenceBuilder:
         )
         scores = replace(regressions, residuals=own).scores(self.clusters)
         whole = regressions.scores(self.clusters) if self.scores is None else self.scores
-        robust = regressions.slopes.robust**2 * squared_norms(scores.T) / squared_norms(whole.T)
+        slopes, ratio = regressions.slopes, squared_norms(scores.T) / squared_norms(whole.T)
+        robust, classical = slopes.robust**2 * ratio, slopes.classical**2
         # Many outcomes show together which rows are noisy, as no one of them can.
-        classical = regressions.slopes.classical**2
         floor = classical * (np.mean(robust / classical) if is_pooled else ~errors.robust)
-        return share * np.maximum(floor, robust * errors.robust)
+        # The factors do not excuse what was added for a few rows that carry the estimate.
+        widening = np.maximum(errors.se**2 - np.maximum(slopes.robust**2, classical), 0)
+        return share * np.maximum(floor, robust * errors.robust) + widening
 
     def _model(self, evidence: Evidence, missed: float = 0.0) -> BiasModel:
         """``missed`` is the eigenvalue, in units of the noise, of a factor that was left out."""
@@ -188,19 +189,23 @@ class EvidenceBuilder:
         model = self._model(evidence, choice.missed)
         return Chosen(evidence, model, unidentified, draws.diagnostics, reasons)
 
-    def other_ranks(self, choice: RankChoice) -> dict[int, tuple[Evidence, BiasModel]]:
-        """The ranks that were sampled to choose one, or else the neighbours of the one used."""
+    def other_ranks(
+        self, choice: RankChoice
+    ) -> tuple[dict[int, tuple[Evidence, BiasModel]], list[int]]:
+        """At the ranks that were sampled to choose one, or else the neighbours of the one used.
+
+        Also the ranks at which the sampler failed.
+        """
         ranks = choice.scores if choice.method == "loo" else (choice.rank - 1, choice.rank + 1)
-        found = {}
-        for rank in ranks:
-            if (
-                0 < rank <= self.structure.largest
-                and rank != choice.rank
-                and self.structure.is_connected
-            ):
-                with suppress(ConvergenceError):
+        found, failed = {}, list(choice.unsampled)
+        for rank in ranks if self.structure.is_connected else ():
+            if 0 < rank <= self.structure.largest and rank != choice.rank:
+                try:
                     draws, loading_error = self.structure.uncertain(rank, ROUGH)
-                    thinned = replace(draws, loadings=draws.loadings[::2], noise=draws.noise[::2])
-                    evidence = replace(self._evidence(thinned, loading_error), n_draws=1000)
-                    found[rank] = evidence, self._model(evidence)
-        return found
+                except ConvergenceError:
+                    failed.append(rank)
+                    continue
+                thinned = replace(draws, loadings=draws.loadings[::2], noise=draws.noise[::2])
+                evidence = replace(self._evidence(thinned, loading_error), n_draws=600)
+                found[rank] = evidence, self._model(evidence)
+        return found, failed

@@ -28,14 +28,15 @@ from deconfounder.checks.spectrum import SpectralStructure, has_few_rows
 from deconfounder.checks.structure import LinearStructure, RankChoice
 from deconfounder.core.arrays import Floats
 from deconfounder.core.blocks import blas_for
-from deconfounder.core.column_summaries import mean_and_variance
 from deconfounder.core.latent.covariance import EXACT_COLUMNS
 from deconfounder.core.linear.regression import Errors
 from deconfounder.data.arguments import rank_or_auto
 from deconfounder.data.study import Study
-from deconfounder.present.parts import Page
+from deconfounder.present.parts import Page, flagged
 from deconfounder.present.progress import announce
 from deconfounder.wording import counted, named
+
+_UNSAMPLED = "The sampler did not converge at rank {}, so the results there are not known."
 
 
 def fit_outcomes(
@@ -50,9 +51,7 @@ def fit_outcomes(
 ) -> OutcomesFit:
     index = labels(study.names["outcomes"], "outcome")
     outcomes = study.values["outcomes"]
-    counts = study.n_rows - np.isnan(outcomes).sum(axis=0)
-    unbiasing = counts / (counts - study.n_rows / study.n_represented)
-    spread = np.sqrt(mean_and_variance(outcomes)[1] * unbiasing)
+    spread = study.spread("outcomes")
     if standardize:
         outcomes /= spread
     regressions = regress_outcomes(study, "outcomes")
@@ -85,7 +84,8 @@ def fit_outcomes(
             study, structure, basis, regressions, standard_errors, choice.rank
         )
         chosen = builder.chosen(choice, index)
-        by_rank = builder.other_ranks(choice) | {choice.rank: (chosen.evidence, chosen.model)}
+        others, failed = builder.other_ranks(choice)
+        by_rank = others | {choice.rank: (chosen.evidence, chosen.model)}
         factor_page = linear_page(structure, choice, chosen.diagnostics, index[basis.kept])
     asked = labels(study.asked["outcomes"], "outcome")
     derived = "The factors are fitted without them, and their confounding is that of their parts."
@@ -98,7 +98,9 @@ def fit_outcomes(
             *basis.sentences(list(index), derived),
             standard_errors.sentence,
         ),
+        verdict=standard_errors.doubts,
         assumptions=chosen.reasons,
+        checks=(flagged(_UNSAMPLED.format(named(failed))),) * bool(failed),
         tables=(benchmark_table(benchmarks), standard_errors.table),
     )
     return OutcomesFit(

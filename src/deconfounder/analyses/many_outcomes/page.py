@@ -30,7 +30,7 @@ from deconfounder.core.bias.geometry import quantile
 from deconfounder.core.bias.single_outcome import point_robustness
 from deconfounder.core.bias.strength import radius_to_r2, squared_radius
 from deconfounder.core.linear.regression import critical_t
-from deconfounder.present.parts import Chart, Page, Table
+from deconfounder.present.parts import Chart, Page, Table, flagged
 from deconfounder.wording import counted, named, percent
 
 if TYPE_CHECKING:
@@ -182,7 +182,7 @@ def _by_rank(fit: OutcomesFit, effects: pd.DataFrame, shown: Ints) -> Page:
     )
     marks = pd.DataFrame({"rank": [fit.rank]})
     return Page(
-        checks=(f"The sign of {named(flips)} depends on the rank; see `.by_rank`.",)
+        checks=(flagged(f"The sign of {named(flips)} depends on the rank; see `.by_rank`."),)
         if len(flips)
         else (),
         tables=(Table(name="by_rank", title=title, frame=frame, caption=caption),),
@@ -270,8 +270,8 @@ def _assumptions(fit: OutcomesFit, answer: Answer) -> list[str]:
     if not regions.evidence.exposed.all():
         sentences.append(
             f"The bounds cover confounding shared through the {counted(fit.rank, 'factor')} of the "
-            "outcomes, not a confounder of one outcome alone. `single_low` and `single_high` "
-            "cover that too, and use no nulls."
+            "outcomes, not a confounder of one outcome alone. `single_low` and `single_high` in "
+            "`.effects` cover that too, and use no nulls."
         )
     if len(fit.whole_residual):
         sentences.append(

@@ -67,6 +67,7 @@ def effects_table(
         caption=caption,
         in_summary=True,
         leading=leading,
+        unprinted=("single_low", "single_high", "unshrunk", "se") if "q" in effects else (),
     )
 
 

@@ -39,7 +39,7 @@ class Basis:
         derived = np.flatnonzero(self.is_derived)
         parts = [self.kept[self.weights[[at]].indices] for at in derived[:4]]
         relations = [
-            f"{names[at]} (from {named((names[k] for k in sorted(own.tolist())), 5)})"
+            f"{names[int(at)]} (from {named((names[int(k)] for k in np.sort(own)), 5)})"
             for at, own in zip(derived, parts, strict=False)
         ]
         sentence = f"Other columns determine {named([*relations, *derived[4:]], 4)}. {consequence}"

@@ -10,7 +10,7 @@ from deconfounder.checks.structure import LinearStructure, RankChoice
 from deconfounder.core.arrays import Floats, signs, squared_norms
 from deconfounder.core.posterior.factor_posterior import Diagnostics
 from deconfounder.factors.gaussian import PPCA, PooledFactorAnalysis
-from deconfounder.present.parts import Chart, Page, Table
+from deconfounder.present.parts import Chart, Page, Table, flagged
 from deconfounder.wording import counted, p_value
 
 # A part of the columns cannot show the weak factors that all of them do.
@@ -38,7 +38,7 @@ def dependence_sentence(dependence: Dependence) -> str:
     finding = "Correlation is left" if dependence.remains else "No correlation is evident"
     return (
         f"{finding} after the factors "
-        f"({p_value(dependence.p) if dependence.p > 0.005 else 'p ≤ 0.005'})."
+        f"({p_value(dependence.p) if dependence.p > 0.005 else 'p <= 0.005'})."
     )
 
 
@@ -49,8 +49,13 @@ def rank_page(choice: RankChoice) -> Page:
     checks = [f"{counted(choice.rank, 'factor')}: {how}."]
     if choice.method in ("loo", "held_out") and len(choice.scores) < 2:
         return Page()
-    if choice.dependence:
-        checks[0] += f" {dependence_sentence(choice.dependence)}"
+    if (left := choice.dependence) is None:
+        untested = flagged("With so many columns, the correlation that is left was not tested.")
+        checks += [untested] * bool(choice.rank or choice.scores)
+    elif left.remains and not choice.incomplete:
+        checks[0] += " Weaker ones are left, and the standard errors allow for them."
+    else:
+        checks[0] = flagged(f"{checks[0]} {dependence_sentence(left)}", left.remains)
     if len(choice.scores) < 2:
         return Page(checks=tuple(checks))
     is_loo = choice.method == "loo"

@@ -8,6 +8,7 @@ import pandas as pd
 from deconfounder.analyses.shared.regions import Regions
 from deconfounder.core.arrays import Bools, Floats, Ints
 from deconfounder.core.bias.geometry import quantile
+from deconfounder.present.parts import flagged
 from deconfounder.wording import named, p_value, percent
 
 ASSUMPTION = "the effects are not themselves patterned like the loadings"
@@ -101,6 +102,9 @@ def agreement_sentences(regions: Regions, overruled: float = 0.0) -> list[str]:
     if not regions.nulls_disagree:
         return [f"The nulls agree on one pattern of confounding {test}.", *sentences]
     return [
-        f"The nulls disagree {test}: no confounding through the factors explains them all. One of "
-        "them has an effect, or a factor is missing, so the bounds also cover the case of no nulls."
+        flagged(
+            f"The nulls disagree {test}: no confounding through the factors explains them all. One "
+            "of them has an effect, or a factor is missing, so the bounds also cover the case of "
+            "no nulls."
+        )
     ]

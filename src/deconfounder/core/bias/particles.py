@@ -254,7 +254,7 @@ def _anneal(population: _Population) -> float:
 
 def sample(rows: Rows, prior: Prior, n_draws: int, rng: np.random.Generator) -> Fit:
     size, rank = rows.loadings.shape
-    count = int(np.clip(4e6 / (size * (rank**2 / 8 + 40)), 400, n_draws // 2))
+    count = int(np.clip(4e6 / (size * (rank**2 / 8 + 40)), 400, n_draws))
     population = _Population(rows, prior, count, rng)
     log_evidence, kept = _anneal(population), []
     for _ in range(-(-n_draws // count)):

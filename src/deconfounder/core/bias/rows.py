@@ -194,7 +194,7 @@ def fit_rows(model: RowModel, null: Bools, limit: float, seed: int) -> RowPoster
     # The order of the visits, like everything else, does not depend on that of the columns.
     free = np.argsort(-np.abs(model.causes.T @ model.y), kind="stable")
     free = free[~null[free]]
-    sweeps = int(np.clip(1e9 / (len(model.values) + along.size + 100 * len(free)), 200, 1000))
+    sweeps = int(np.clip(1e9 / (len(model.values) + along.size + 100 * len(free)), 200, 3000))
     fixed = model.values, model.places, model.starts, model.y, along, lengths, model.signal, free
     chains = map_blocks(
         lambda stream: _chain(*fixed, model.df, limit, sweeps, stream), rng.spawn(_CHAINS)
