@@ -37,8 +37,8 @@ from deconfounder.present.parts import Page
 from deconfounder.present.progress import announce
 from deconfounder.results import Result
 
-# With these odds, dense effects and no confounding cost less than twice the naive error.
-_ODDS_OF_NONE = 10.0
+# With this, dense effects and no confounding cost under twice the naive error, at any size.
+_ODDS_PER_ERROR = 0.7
 
 
 def debiased_evidence(fit: RowPosterior, rows: RowModel, seed: int) -> Evidence:
@@ -198,7 +198,7 @@ class CausesFit:
             debiased = debiased_evidence(fit, self.rows, evidence.seed)
             return replace(self, estimate=fit.effects, debiased=debiased)
         known = None if self.curvature is None else (self.curvature.observed, self.curvature.design)
-        prior = Prior(limit, is_odds=False, odds_of_none=_ODDS_OF_NONE)
+        prior = Prior(limit, is_odds=False, odds_per_error=_ODDS_PER_ERROR)
         posterior = average_over_confounding(
             self.model, self.nulls, prior, evidence.n_draws, evidence.seed, known
         )

@@ -78,7 +78,10 @@ class Prior(NamedTuple):
 
     limit: float  # on |w|²
     is_odds: bool
-    odds_of_none: float = 1.0  # of no confounding, which only the point estimate entertains
+    # The odds of no confounding, which only the point estimate entertains, and their growth with
+    # each standard error by which the estimates would move.
+    odds_of_none: float = 1.0
+    odds_per_error: float = 0.0
 
     def quantiles(self, shares: Floats, rank: int) -> Floats:
         """Of |w|². One factor's w is itself uniform: a uniform square would rule out zero."""

@@ -116,7 +116,9 @@ def average_over_confounding(
         fits = fit, Fit(0 * fit.w[:1], np.zeros(1), rows.naive, 0.0)
     # Intervals that gave any weight to no confounding would miss weak confounding. An estimate that
     # gave it none would mistake the chance pattern of dense effects for confounding.
-    chance = expit(fits[0].log_evidence - fits[1].log_evidence - np.log(prior.odds_of_none))
+    moves = (rows.loadings @ fits[0].w.mean(axis=0)) ** 2 / rows.variance
+    odds = prior.odds_of_none + prior.odds_per_error * np.sqrt(moves[: len(order)].mean())
+    chance = expit(fits[0].log_evidence - fits[1].log_evidence - np.log(odds))
 
     null = np.flatnonzero(rows.null[: len(order)])
     draws, effects, overruled = [], np.zeros(len(rows.naive)), 0.0
