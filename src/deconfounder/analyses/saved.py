@@ -25,7 +25,7 @@ RECORDS = {
     "Strength": "analyses.shared.strength",
     "OutcomesFit": "analyses.many_outcomes.fit",
     "CausesFit": "analyses.many_causes.fit",
-    "Alternative": "analyses.many_causes.fit",
+    "Alternative": "analyses.many_causes.alternative",
     "Population": "analyses.many_causes.queries",
     "Curvature": "outcomes.curvature",
     "Families": "core.linear.families",

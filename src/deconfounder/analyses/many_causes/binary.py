@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import chdtri
 
-from deconfounder.analyses.many_causes.fit import Alternative
+from deconfounder.analyses.many_causes.alternative import Alternative
 from deconfounder.core.arrays import matrix_power
 from deconfounder.data.study import Study
 from deconfounder.errors import InputError

@@ -9,7 +9,8 @@ import scipy.linalg
 import scipy.sparse
 
 from deconfounder.core.arrays import Floats, squared_norms, summing_matrix
-from deconfounder.core.bias.rows import RowModel
+from deconfounder.core.bias.evidence import Evidence
+from deconfounder.core.bias.rows import RowModel, RowPosterior
 from deconfounder.core.column_summaries import mean_and_variance
 from deconfounder.core.latent.covariance import EXACT_COLUMNS, Covariance
 from deconfounder.core.linear.projection import COLLINEAR
@@ -107,4 +108,20 @@ def row_model(study: Study, causes: Standardised, loadings: Floats, is_robust: b
         scale=y_sd * size / causes.spread,
         df=float(causes.df),
         inflation=inflation,
+    )
+
+
+def debiased_evidence(fit: RowPosterior, rows: RowModel, seed: int) -> Evidence:
+    size = len(fit.se)
+    return Evidence(
+        naive=fit.debiased,
+        se=fit.se,
+        df=np.full(size, rows.df),
+        error_root=fit.error_root,
+        loadings=np.zeros((1, size, 0)),
+        loading_error=np.zeros(size),
+        remainder=np.zeros((1, size)),
+        exposed=np.zeros(size, dtype=bool),
+        n_draws=1000,
+        seed=seed,
     )

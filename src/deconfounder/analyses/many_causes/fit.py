@@ -7,6 +7,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from deconfounder.analyses.many_causes.alternative import Alternative
+from deconfounder.analyses.many_causes.few_rows import debiased_evidence
 from deconfounder.analyses.many_causes.page import describe
 from deconfounder.analyses.many_causes.queries import (
     SAME_SUBSTITUTE,
@@ -28,7 +30,7 @@ from deconfounder.core.arrays import Bools, Floats, Ints, squared_norms
 from deconfounder.core.bias.evidence import Evidence
 from deconfounder.core.bias.model import BiasModel, Prior, loading_moments
 from deconfounder.core.bias.posterior import average_over_confounding, intervals
-from deconfounder.core.bias.rows import RowModel, RowPosterior, fit_rows
+from deconfounder.core.bias.rows import RowModel, fit_rows
 from deconfounder.core.blocks import serial_blas
 from deconfounder.data.arguments import number
 from deconfounder.errors import InputError
@@ -39,56 +41,6 @@ from deconfounder.results import Result
 
 # With this, dense effects and no confounding cost under twice the naive error, at any size.
 _ODDS_PER_ERROR = 0.7
-
-
-def debiased_evidence(fit: RowPosterior, rows: RowModel, seed: int) -> Evidence:
-    size = len(fit.se)
-    return Evidence(
-        naive=fit.debiased,
-        se=fit.se,
-        df=np.full(size, rows.df),
-        error_root=fit.error_root,
-        loadings=np.zeros((1, size, 0)),
-        loading_error=np.zeros(size),
-        remainder=np.zeros((1, size)),
-        exposed=np.zeros(size, dtype=bool),
-        n_draws=1000,
-        seed=seed,
-    )
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Alternative:
-    """Estimates by another method than the default. The bounds are the same."""
-
-    estimate: Floats
-    draws: Floats  # (sets, draws, causes): an interval spans that of each set
-    premise: str
-    unsure: Bools | None = None  # the causes on which the method is silent, if it uses the nulls
-
-    def ends(
-        self, default: pd.DataFrame, matrix: Floats | None, offset_se: Floats | None, level: float
-    ) -> Floats:
-        """(3, rows): its estimates and intervals. With no draws, the bounds are the intervals."""
-        estimate, draws = self.estimate, self.draws
-        bounded = default[["estimate", "bound_low", "bound_high"]].to_numpy().T
-        if matrix is not None:
-            estimate, draws = matrix @ estimate, draws @ matrix.T
-        if not draws.size:
-            return np.array(
-                [estimate, np.fmin(bounded[1], estimate), np.fmax(bounded[2], estimate)]
-            )
-        if offset_se is not None:
-            draws = (
-                draws + np.random.default_rng(0).standard_normal((draws.shape[1], 1)) * offset_se
-            )
-        low, high = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=1)
-        own = np.array([estimate, low.min(axis=0), high.max(axis=0)])
-        if self.unsure is None:
-            return own
-        return np.where(
-            self.unsure if matrix is None else matrix[:, self.unsure].any(axis=1), bounded, own
-        )
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -260,10 +212,8 @@ class CausesFit:
             rows, free = len(rows) + np.arange(len(matrix)), matrix * ~np.isin(rows, self.nulls)
             whole = self.evidence.with_contrasts(matrix, offset_se)
             naive, naive_se, estimate = whole.naive[rows], whole.se[rows], free @ estimate
-            plain, unidentified = (
-                plain.with_contrasts(free, offset_se),
-                np.abs(free) @ unidentified > 0,
-            )
+            plain = plain.with_contrasts(free, offset_se)
+            unidentified = np.abs(free) @ unidentified > 0
             model = model.combined(free, self._own_variance(plain.se[rows], free @ model.loadings))
             regions = replace(
                 regions,

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr, stdtrit
 
+from deconfounder.analyses.many_causes.alternative import Alternative
 from deconfounder.analyses.many_causes.confounding import Confounding
-from deconfounder.analyses.many_causes.fit import Alternative
 from deconfounder.analyses.shared.bounds import positions
 from deconfounder.analyses.shared.halves import best_halves
 from deconfounder.analyses.shared.least_squares import (

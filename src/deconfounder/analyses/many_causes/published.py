@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
+from deconfounder.analyses.many_causes.alternative import Alternative
 from deconfounder.analyses.many_causes.confounding import Substitute, standardising
-from deconfounder.analyses.many_causes.fit import Alternative
 from deconfounder.analyses.many_causes.nonlinear import resample
 from deconfounder.analyses.many_causes.outcome import regress_outcome
 from deconfounder.analyses.shared.least_squares import labels

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from deconfounder.analyses.many_causes.few_rows import Standardised, row_model
-from deconfounder.analyses.many_causes.fit import Alternative, CausesFit, debiased_evidence
+from deconfounder.analyses.many_causes.alternative import Alternative
+from deconfounder.analyses.many_causes.few_rows import Standardised, debiased_evidence, row_model
+from deconfounder.analyses.many_causes.fit import CausesFit
 from deconfounder.analyses.many_causes.linear import bias_loadings
 from deconfounder.analyses.many_causes.model import linear_choice, named_trial
 from deconfounder.analyses.many_causes.queries import Population
