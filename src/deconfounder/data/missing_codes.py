@@ -119,3 +119,28 @@ def require_no_codes(
                 f"{_written(rest.min())} to {_written(rest.max())}. That looks like a code for a "
                 f"missing value. {fix(name, ', '.join(map(_written, codes)))}"
             )
+
+
+def require_known(
+    names: Sequence[Name],
+    values: Floats,
+    ranges: Floats,
+    advice: str = "Leave those cells empty, or give the real values.",
+) -> None:
+    """Refuse codes among new (rows, columns), which may be too few to judge by themselves.
+
+    ``ranges`` holds the least and the greatest fitted value of each column.
+    """
+    low, high = ranges
+    reach = _MARGIN * (high - low)
+    rows, places = np.nonzero((values < low - reach) | (values > high + reach))
+    far = values[rows, places]
+    if (is_code := np.isin(far, _LEADING)).any():
+        at = places[is_code].min()
+        codes = far[is_code & (places == at)]
+        raise InputError(
+            f"Column {names[at]!r} holds {named(map(_written, np.unique(codes)))} in "
+            f"{counted(len(codes), 'row')}, and ran from {_written(low[at])} to "
+            f"{_written(high[at])} in the fitted rows. That looks like a code for a missing "
+            f"value. {advice}"
+        )
