@@ -209,3 +209,27 @@ def test_constant_and_empty_outcomes_are_set_aside(tmp_path):
     result.report(tmp_path / "report.html")
     result.save(tmp_path / "saved")
     assert len(dc.load(tmp_path / "saved").assuming(r2=0.3).effects) == 12
+
+
+@pytest.mark.parametrize("kind", ["a total", "other units, rounded"])
+def test_an_outcome_made_of_others_is_found_when_no_row_is_complete(kind):
+    world = dc.simulate.many_outcomes(300, n_outcomes=20, effects="sparse")
+    names, gaps = world.roles["outcomes"], np.random.default_rng(0).random((300, 20)) < 0.25
+    data = world.data.assign(**world.data[names].mask(gaps)).assign(made=DERIVED[kind])
+    result = dc.many_outcomes(data, treatment="treatment", outcomes=[*names, "made"], rank=2)
+    assert "Other columns determine made (from outcome_3" in words(result)
+
+
+def test_an_outcome_made_of_others_inherits_what_is_said_of_them():
+    world = dc.simulate.many_outcomes(effects="sparse")
+    data = world.data.assign(outcome_copy=2 * world.data["outcome_3"])
+    result = dc.many_outcomes(data, treatment="treatment", outcomes="outcome_*", r2=0.6)
+    same = result.contrast({"outcome_3": 0.5, "outcome_copy": 0.25}).iloc[0]
+    assert same["se"] == pytest.approx(result.effects.loc["outcome_3", "se"])
+    exposed = result.assuming(whole_residual="outcome_3").effects["high"]
+    assert exposed["outcome_copy"] == pytest.approx(2 * exposed["outcome_3"])
+    once, twice = (
+        result.assuming(null_outcomes=each) for each in ("outcome_3", ["outcome_3", "outcome_copy"])
+    )
+    assert_allclose(*(each.effects[["estimate", "bound_high"]] for each in (once, twice)))
+    assert once.effects.loc["outcome_copy", "high"] == 0

@@ -106,7 +106,8 @@ def test_a_sparse_matrix_stays_sparse():
     tracemalloc.stop()
     assert peak < 4000 * 12_000 * 8 / 3
     assert_allclose(result.effects["estimate"][:4], 1, atol=0.15)
-    assert 0.93 <= coverage(result, truth) <= 0.98
+    # A typical cause has eight rows.
+    assert coverage(result, truth) >= 0.93 and result.effects["se"].median() < 1.3 / 8**0.5
 
 
 def test_a_cause_that_no_row_has_is_named():
@@ -114,3 +115,52 @@ def test_a_cause_that_no_row_has_is_named():
     empty = scipy.sparse.hstack([matrix, scipy.sparse.csc_array((50, 1))])
     with pytest.raises(dc.InputError, match=f"Column {matrix.shape[1]} is constant"):
         dc.many_causes(data, causes=empty, outcome="y")
+
+
+@pytest.mark.parametrize("n", [100, 400])
+def test_rare_causes_and_a_skewed_outcome_make_no_discoveries(n):
+    found = []
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        causes = np.unique(1.0 * (rng.random((n, 130)).argsort(axis=0) < 3), axis=1)
+        data = pd.DataFrame(causes).assign(y=rng.lognormal(0, 1.2, n))
+        found.append((analyse(data, model="factor_analysis").effects["q"] <= 0.05).sum())
+    assert sum(found) <= 1
+
+
+@pytest.mark.parametrize(("n", "size", "count"), [(120, 150, 2), (120, 150, 4), (150, 40, 4)])
+def test_a_cause_that_compares_a_few_clusters_is_covered(n, size, count):
+    for seed in range(3):
+        (data, _), cluster = world(n, size, seed), np.arange(n) % count
+        data[9] = 1.0 * (cluster < count / 2)
+        data["y"] += 2 * np.random.default_rng(seed).normal(size=count)[cluster]
+        result = analyse(data, cluster=cluster)
+        assert result.effects.loc[9, "low"] < 0 < result.effects.loc[9, "high"]
+        assert "effective clusters" in words(result)
+
+
+def test_nulls_prevail_over_small_effects_that_follow_the_loadings():
+    held = []
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        causes = rng.normal(size=(180, 1)) + rng.normal(size=(180, 40))
+        truth = pd.Series(0.15 * (np.arange(40) >= 10))
+        data = pd.DataFrame(causes).assign(y=causes @ truth.to_numpy() + rng.normal(size=180))
+        result = analyse(data, null_causes=range(10))
+        held.append([coverage(result, truth), result.effects["estimate"][10:].mean()])
+    assert np.mean(held, axis=0)[0] >= 0.9 and np.mean(held, axis=0)[1] > 0.08
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+def test_codes_gross_cells_and_copies_are_noticed(form):
+    data, truth = world(60, 100)
+    causes, run = data.drop(columns="y").to_numpy(copy=True), {"data": data[["y"]], "outcome": "y"}
+    causes[:2, 0], causes[:, 9] = -999, causes[:, 8]
+    with pytest.raises(dc.InputError, match="-999"):
+        dc.many_causes(causes=form(causes), **run)
+    declared = dc.many_causes(causes=form(causes), **run, missing=[-999])
+    assert "2 of 60 rows were left out" in words(declared) and "gives: 8 = 9" in words(declared)
+    causes[:2, 0] = 700, data.loc[1, 0]
+    gross = dc.many_causes(causes=form(causes), **run)
+    assert "Most of the variance of 0 is in row 0" in words(gross)
+    assert gross.effects.loc[0, "low"] < truth[0] < gross.effects.loc[0, "high"]

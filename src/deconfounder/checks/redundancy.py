@@ -13,7 +13,7 @@ from deconfounder.core.linear.projection import correlation_of, unit_columns
 # The share of a typical eigenvalue below which one is rounding, and not noise.
 _ROUNDING = 1e-3
 _MOST_COMPARED = 30
-_MOST_RELATED = 1000  # columns among which relations of more than two are looked for
+MOST_RELATED = 1000  # columns among which relations of more than two are looked for
 
 
 def _copies(rows: Floats) -> Ints:
@@ -68,7 +68,7 @@ def independent_basis(rows: Floats, df: float) -> tuple[Ints, scipy.sparse.csr_a
     for at in np.setdiff1d(np.arange(size), kept):
         sign[at] = np.sign(rows[:, at] @ rows[:, original[at]])
     copies = scipy.sparse.csr_array((sign, (np.arange(size), place)))
-    if len(kept) >= min(df - 1, _MOST_RELATED):
+    if len(kept) >= min(df - 1, MOST_RELATED):
         return kept, copies
     correlation = correlation_of(rows if len(kept) == size else rows[:, kept])
     own = _independent(correlation, df)

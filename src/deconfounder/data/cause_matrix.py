@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from deconfounder.core.arrays import Floats
-from deconfounder.data.columns import codes
+from deconfounder.data.columns import codes, require_finite
 from deconfounder.data.matrices import read_matrix
+from deconfounder.data.missing import Missing
 from deconfounder.data.names import Name, as_names, assign_roles
 from deconfounder.data.study import Study, read_study
 from deconfounder.data.tables import Source, open_table
@@ -24,16 +24,19 @@ def is_matrix(causes: object) -> bool:
     return scipy.sparse.issparse(causes) or (isinstance(causes, np.ndarray) and causes.ndim == 2)
 
 
-def _with_columns(source: Source, values: Floats, names: Sequence[Name]) -> Source:
+def _with_columns(source: Source, values: Any, names: Sequence[Name]) -> Source:
     own = len(source.columns)
 
     def reader(positions: list[int], labels: list[int]) -> pd.DataFrame:
         table = source.reader([at for at in positions if at < own], labels)
-        if len(table) != len(values):
+        if len(table) != values.shape[0]:
             raise InputError(
-                f"The matrix has {counted(len(values), 'row')}, and the data {len(table):,}."
+                f"The matrix has {counted(values.shape[0], 'row')}, and the data {len(table):,}."
             )
-        added = pd.DataFrame(values[:, [at - own for at in positions if at >= own]], table.index)
+        block = values[:, [at - own for at in positions if at >= own]]
+        added = pd.DataFrame(
+            block.toarray() if scipy.sparse.issparse(block) else block, table.index
+        )
         order = np.argsort(np.argsort(np.array(positions) >= own, kind="stable"))
         return pd.concat([table, added], axis=1).iloc[:, order]
 
@@ -56,23 +59,36 @@ def with_matrix(
     return _with_columns(open_table(data, hints), values, names), names
 
 
+def _blank_codes(matrix: Any, names: Sequence[Name], missing: Missing) -> None:
+    """In place. Infinities and codes that were not declared are refused."""
+    ranges = np.zeros((2, len(names)))
+    for at, name in enumerate(names):
+        if len(own := matrix.data[matrix.indptr[at] : matrix.indptr[at + 1]]):
+            if (given := missing.by_column.get(name)) != () and (given or missing.everywhere):
+                declared = (*(given or ()), *missing.everywhere)
+                own[np.isin(own, [code for code in declared if isinstance(code, float)])] = np.nan
+            ranges[:, at] = np.fmin.reduce(own, initial=0), np.fmax.reduce(own, initial=0)
+    for at in sorted({*missing.suspects(ranges, names), *np.flatnonzero(np.isinf(ranges).any(0))}):
+        require_finite(column := matrix[:, [at]].toarray(), [names[at]])
+        missing.require_declared(column, [names[at]])
+
+
 def read_sparse_study(
     data: Any, causes: Any, cause_names: object, outcome: list[Name], **options: Any
 ) -> Study:
     """A study whose causes stay a sparse matrix. A row that lacks one of them is left out."""
-    matrix = scipy.sparse.csr_array(causes, dtype=float, copy=True)
+    matrix = scipy.sparse.csc_array(causes, dtype=float, copy=True)
     matrix.sum_duplicates()
     names, source = _column_names(matrix.shape[1], cause_names), open_table(data, outcome)
-    if len(set(names)) < len(names):
-        assign_roles({"causes": names}, names)
-    if np.isinf(matrix.data).any():
-        name = names[matrix.indices[np.isinf(matrix.data).argmax()]]
-        raise InputError(f"Column {name!r} has an infinite value. Correct it, or leave it empty.")
+    assign_roles({"causes": names}, names)
+    _blank_codes(matrix, names, Missing.of(options["missing"], [*source.columns, *names]))
     # The matrix's row numbers stand in for it, and come back as those of the rows that are used.
-    stand_in = np.where(np.isnan(matrix.sum(axis=1)), np.nan, np.arange(matrix.shape[0]))
-    source = _with_columns(source, stand_in[:, None], [_STAND_IN])
+    # Their fraction keeps them from being taken for codes.
+    stand_in = np.where(np.isnan(matrix.sum(axis=1)), np.nan, np.arange(matrix.shape[0]) + 0.375)
+    both = scipy.sparse.hstack([stand_in[:, None], matrix], format="csc")
+    source = _with_columns(source, both, [_STAND_IN, *names])
     study = read_study(source, {"causes": [_STAND_IN], "outcome": outcome}, **options)
-    matrix = matrix[study.values["causes"][:, 0].astype(int)].tocsc()
+    matrix = matrix[study.values["causes"][:, 0].astype(int)]
     matrix.eliminate_zeros()
     return replace(
         study, names=study.names | {"causes": names}, values=study.values | {"causes": matrix}

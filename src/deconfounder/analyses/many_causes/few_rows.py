@@ -14,6 +14,7 @@ from deconfounder.core.bias.rows import RowModel, RowPosterior
 from deconfounder.core.column_summaries import mean_and_variance
 from deconfounder.core.latent.covariance import EXACT_COLUMNS, Covariance
 from deconfounder.core.linear.projection import COLLINEAR
+from deconfounder.core.linear.regression import Errors
 from deconfounder.data.study import Study
 from deconfounder.errors import InputError
 
@@ -76,14 +77,18 @@ class _Implied(Covariance):
         return self.causes.columns.T @ self.causes.times(vectors) / self.causes.df
 
 
-def _design_effects(study: Study, columns: Any, residuals: Floats) -> Floats:
-    """The robust error of each cause's own slope, over the classical one."""
+def _informing(study: Study) -> Floats:
+    """Kish's count of the rows, or clusters, in which each cause departs from its median."""
+    raw, weights = study.values["causes"], study.projection.root_weights**2
+    moves: Any = (
+        raw if scipy.sparse.issparse(raw) else scipy.sparse.csc_array(raw - np.median(raw, axis=0))
+    )
     groups = np.arange(study.n_rows) if study.clusters is None else study.clusters
-    robust = (summing_matrix(groups, residuals) @ columns).power(2).sum(axis=0)
-    return np.sqrt(robust / (columns.power(2).sum(axis=0) * np.mean(residuals**2)))
+    mass = summing_matrix(groups, weights) @ moves.power(2)
+    return mass.sum(axis=0) ** 2 / mass.power(2).sum(axis=0)
 
 
-def row_model(study: Study, causes: Standardised, loadings: Floats, is_robust: bool) -> RowModel:
+def row_model(study: Study, causes: Standardised, loadings: Floats, errors: Errors) -> RowModel:
     """``loadings`` are L for standardised causes and unit noise."""
     y = study.projection.residuals(study.values["outcome"])[:, 0]
     y_sd, raw = np.sqrt(y @ y / causes.df), study.values["causes"]
@@ -94,9 +99,8 @@ def row_model(study: Study, causes: Standardised, loadings: Floats, is_robust: b
     is_natural = np.isin(raw.data if scipy.sparse.issparse(raw) else raw, (0, 1, 2)).all()
     size = causes.spread / np.sqrt(np.mean(causes.spread**2)) if is_natural else 1.0
     columns = scipy.sparse.csc_array(causes.columns * size)
-    inflation = np.ones(len(causes.spread))
-    if is_robust:
-        inflation = np.maximum(_design_effects(study, columns, y - factors @ (y @ factors)), 1)
+    if errors == "auto" and (study.weights is not None or study.clusters is not None):
+        errors = "robust"
     return RowModel(
         values=columns.data,
         places=columns.indices.astype(np.int32),
@@ -107,16 +111,18 @@ def row_model(study: Study, causes: Standardised, loadings: Floats, is_robust: b
         signal=singular**2 / max(len(singular), 1),
         scale=y_sd * size / causes.spread,
         df=float(causes.df),
-        inflation=inflation,
+        clusters=study.clusters,
+        informing=_informing(study),
+        errors=errors,
     )
 
 
-def debiased_evidence(fit: RowPosterior, rows: RowModel, seed: int) -> Evidence:
+def debiased_evidence(fit: RowPosterior, seed: int) -> Evidence:
     size = len(fit.se)
     return Evidence(
         naive=fit.debiased,
         se=fit.se,
-        df=np.full(size, rows.df),
+        df=fit.df,
         error_root=fit.error_root,
         loadings=np.zeros((1, size, 0)),
         loading_error=np.zeros(size),

@@ -29,10 +29,11 @@ from deconfounder.analyses.shared.regions import Regions
 from deconfounder.core.arrays import Bools, Floats, Ints, squared_norms
 from deconfounder.core.bias.evidence import Evidence
 from deconfounder.core.bias.model import BiasModel, Prior, loading_moments
-from deconfounder.core.bias.posterior import average_over_confounding, intervals
+from deconfounder.core.bias.posterior import average_over_confounding, intervals, pattern_at_nulls
 from deconfounder.core.bias.rows import RowModel, fit_rows
 from deconfounder.core.blocks import serial_blas
 from deconfounder.data.arguments import number
+from deconfounder.data.missing_codes import require_known
 from deconfounder.errors import InputError
 from deconfounder.outcomes.curvature import Curvature
 from deconfounder.present.parts import Page
@@ -121,8 +122,8 @@ class CausesFit:
 
     @cached_property
     def model(self) -> BiasModel:
-        evidence = self.evidence
-        loadings, loading_variance = loading_moments(evidence.loadings, evidence.se**2)
+        evidence = self.debiased or self.evidence
+        loadings, loading_variance = loading_moments(self.evidence.loadings, evidence.se**2)
         variance = self._own_variance(evidence.se, loadings)
         missed = self.count * self.missed / (1 + self.missed) / len(variance)
         return BiasModel(
@@ -147,8 +148,15 @@ class CausesFit:
         if self.rows and (limit or len(self.index) > self.rows.df - 2):
             null = np.isin(np.arange(len(self.index)), self.nulls)
             fit = fit_rows(self.rows, null, limit, evidence.seed)
-            debiased = debiased_evidence(fit, self.rows, evidence.seed)
-            return replace(self, estimate=fit.effects, debiased=debiased)
+            debiased = debiased_evidence(fit, evidence.seed)
+            plain = replace(
+                self, estimate=fit.effects, debiased=debiased, confounding=None, overruled=0.0
+            )
+            if not (null.any() and limit and evidence.rank):
+                return plain
+            w, chance = pattern_at_nulls(plain.model, self.nulls, limit, 1000, evidence.seed)
+            estimate = fit.effects - plain.model.loadings @ w.mean(axis=0)
+            return replace(plain, estimate=estimate, confounding=w, overruled=chance)
         known = None if self.curvature is None else (self.curvature.observed, self.curvature.design)
         prior = Prior(limit, is_odds=False, odds_per_error=_ODDS_PER_ERROR)
         posterior = average_over_confounding(
@@ -284,6 +292,7 @@ class CausesFit:
                 "the change on the link scale."
             )
         before, outcome = read_unit(unit, self.index, population.outcome)
+        require_known(list(self.index), before[None], population.ranges)
         values, names = read_settings(setting, self.index)
         after = np.where(np.isnan(values), before, values)
         moves = (after - before) @ self.evidence.loadings.mean(axis=0)
@@ -294,7 +303,7 @@ class CausesFit:
         return _shifted(self._combined(after - before, names), outcome).assign(
             substitute_shift=shift,
             same_substitute=(shift < SAME_SUBSTITUTE) & is_known,
-            extrapolates=population.is_outside(after),
+            extrapolates=population.is_outside(after) | population.is_outside(before[None]),
         )
 
 

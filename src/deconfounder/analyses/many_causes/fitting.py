@@ -129,12 +129,10 @@ def _fit(everyone: Study, choices: Choices) -> CausesFit:
                 f"With {counted(study.n_rows, 'row')} and {counted(len(names), 'cause')} there is "
                 "no least squares, which known noise, further outcomes and that outcome model need."
             )
-        is_plain = study.weights is None and study.clusters is None
-        is_robust = choices.errors == "robust" or (choices.errors == "auto" and not is_plain)
         published = choices.method == "published"
         with blas_for(min(len(names), df)):
             return fit_wide(
-                study, index, model, rank, published=published, is_robust=is_robust, seed=seed
+                study, index, model, rank, published=published, errors=choices.errors, seed=seed
             )
     naive = regress_outcome(study, family, study.values["causes"], names)
     is_projected = naive.projection is study.projection
@@ -192,10 +190,7 @@ def _fit(everyone: Study, choices: Choices) -> CausesFit:
         alternative, method_page = binary_confounder_estimates(study, seed)
     rows = None
     if has_few_rows(len(names), df) and family == "gaussian" and not curvature:
-        is_robust = bool(standard_errors.robust.all())
-        rows = row_model(
-            study, Standardised.of(study), confounding.loadings.mean(axis=0), is_robust
-        )
+        rows = row_model(study, Standardised.of(study), confounding.loadings.mean(axis=0), errors)
     return CausesFit(
         index=index,
         rank=confounding.rank,

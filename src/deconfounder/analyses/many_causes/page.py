@@ -114,7 +114,7 @@ def _verdict(
         return sentences
     sentences += sign_sentences(effects, survived, regions, "outcome")
     w = fit.confounding
-    if w is not None and w.any() and not (fit.alternative or regions.is_distrusted):
+    if w is not None and w.any() and not (fit.alternative or fit.rows or regions.is_distrusted):
         sentences.append(found_sentence(np.minimum(squared_norms(w), 1), "outcome", fit.level))
     return sentences
 

@@ -73,20 +73,25 @@ def _finished(
     return _merged(study, plan) if merge_identical else (study, plan)
 
 
-def _merged(study: Study, plan: Plan) -> tuple[Study, Plan]:
-    values, names = study.values["causes"], study.names["causes"]
+def identical_groups(values: Any) -> list[list[int]]:
+    """The positions of the columns, gathered into groups that are equal in every row."""
     groups: dict[bytes, list[int]] = {}
     packed = scipy.sparse.csc_array(values)
     for at, span in enumerate(map(slice, packed.indptr[:-1], packed.indptr[1:])):
-        groups.setdefault(packed.indices[span].tobytes() + packed.data[span].tobytes(), []).append(
-            at
-        )
+        key = packed.indices[span].tobytes() + packed.data[span].tobytes()
+        groups.setdefault(key, []).append(at)
+    return list(groups.values())
+
+
+def _merged(study: Study, plan: Plan) -> tuple[Study, Plan]:
+    values, names = study.values["causes"], study.names["causes"]
+    groups = identical_groups(values)
     titles = [
         " & ".join(str(names[at]) for at in group) if group[1:] else names[group[0]]
-        for group in groups.values()
+        for group in groups
     ]
     asked, nulls = set(expand(plan.nulls, names, "cause")), []
-    for title, group in zip(titles, groups.values(), strict=True):
+    for title, group in zip(titles, groups, strict=True):
         members = [names[at] for at in group]
         if asked.issuperset(members):
             nulls.append(title)
@@ -96,7 +101,7 @@ def _merged(study: Study, plan: Plan) -> tuple[Study, Plan]:
                 f"{listed(n for n in members if n not in asked)}, so `merge_identical` leaves only "
                 "their joint effect. Make all of them nulls, or leave the null out of the analysis."
             )
-    joined = [title for title, group in zip(titles, groups.values(), strict=True) if group[1:]]
+    joined = [title for title, group in zip(titles, groups, strict=True) if group[1:]]
     notes = (
         [f"Identical causes were merged, and each row shows their joint effect: {named(joined)}."]
         if joined
@@ -105,6 +110,6 @@ def _merged(study: Study, plan: Plan) -> tuple[Study, Plan]:
     return replace(
         study,
         names=study.names | {"causes": titles},
-        values=study.values | {"causes": values[:, [group[0] for group in groups.values()]]},
+        values=study.values | {"causes": values[:, [group[0] for group in groups]]},
         notes=[*study.notes, *notes],
     ), replace(plan, nulls=nulls)

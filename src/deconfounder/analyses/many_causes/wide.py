@@ -13,23 +13,27 @@ from deconfounder.analyses.many_causes.fit import CausesFit
 from deconfounder.analyses.many_causes.linear import bias_loadings
 from deconfounder.analyses.many_causes.model import linear_choice, named_trial
 from deconfounder.analyses.many_causes.queries import Population
+from deconfounder.analyses.many_causes.reading import identical_groups
+from deconfounder.analyses.shared.doubts import dominated_columns
 from deconfounder.analyses.shared.factor_parts import loadings_page, rank_page
 from deconfounder.analyses.shared.least_squares import residual_sample
 from deconfounder.analyses.shared.models import is_linear
 from deconfounder.checks.spectrum import Spectrum
 from deconfounder.core.arrays import Floats, cluster_sums, squared_norms
-from deconfounder.core.bias.rows import fit_rows
+from deconfounder.core.bias.rows import RowModel, RowPosterior, fit_rows
 from deconfounder.core.latent.factor_fit import Factors, moderated_noise
 from deconfounder.core.linear.components import leading_components
+from deconfounder.core.linear.influence import FEW
 from deconfounder.core.linear.projection import unexplained
+from deconfounder.core.linear.regression import Errors
 from deconfounder.core.posterior.factor_posterior import FactorDraws
 from deconfounder.data.arguments import rank_or_auto
 from deconfounder.data.study import Study
 from deconfounder.factors import PPCA
 from deconfounder.outcomes.ridge import ridge_slopes
-from deconfounder.present.parts import Page
+from deconfounder.present.parts import Page, Table
 from deconfounder.present.progress import announce
-from deconfounder.wording import counted
+from deconfounder.wording import counted, named
 
 _SPARSITY = (
     "Least squares {} {} in {}, so every column, the bounds included, assumes "
@@ -87,6 +91,37 @@ def _population(study: Study, noise: Floats) -> Population:
     )
 
 
+def _identical(study: Study) -> tuple[str, ...]:
+    names = study.names["causes"]
+    groups = [group for group in identical_groups(study.values["causes"]) if group[1:]]
+    sentence = (
+        "Identical causes have only a joint effect, which `merge_identical` gives: "
+        f"{named(' = '.join(str(names[at]) for at in group) for group in groups)}."
+    )
+    return (sentence,) * bool(groups)
+
+
+def _errors_page(study: Study, rows: RowModel, fit: RowPosterior, index: pd.Index) -> Page:
+    units = "rows" if study.clusters is None else "clusters"
+    frame = pd.DataFrame({"se": fit.se, "df": fit.df, f"effective_{units}": rows.informing}, index)
+    about = {
+        "auto": "Standard errors are robust wherever classical ones would be too small.",
+        "classical": "Standard errors are classical, as asked.",
+        "robust": "Standard errors are robust to unequal variances"
+        + ("." if study.clusters is None else f" and {counted(study.n_clusters, 'cluster')}."),
+    }[rows.errors]
+    thin = index[rows.informing < FEW]
+    ending = (
+        "which classical errors ignore" if rows.errors == "classical" else "so intervals are wide"
+    )
+    return Page(
+        about=(about,),
+        verdict=(f"Under {FEW} effective {units} inform {named(thin)}, {ending}.",)
+        * bool(len(thin)),
+        tables=(Table(name="standard_errors", title="Rows and standard errors", frame=frame),),
+    )
+
+
 def fit_wide(
     study: Study,
     index: pd.Index,
@@ -94,7 +129,7 @@ def fit_wide(
     rank: Any,
     *,
     published: bool,
-    is_robust: bool,
+    errors: Errors,
     seed: int,
 ) -> CausesFit:
     causes = Standardised.of(study)
@@ -102,14 +137,14 @@ def fit_wide(
     factors, expected, page = _factors(study, causes, model, rank, seed)
     noise = moderated_noise(factors, causes.df)
     loadings = bias_loadings(FactorDraws(loadings=factors.loadings[None], noise=noise[None]))[0]
-    rows = row_model(study, causes, loadings, is_robust)
+    rows = row_model(study, causes, loadings, errors)
     announce("Averaging over the effects and the confounding")
     fit = fit_rows(rows, np.zeros(len(index), dtype=bool), 1.0, seed)
 
     y_sd = np.linalg.norm(study.projection.residuals(study.values["outcome"])) / np.sqrt(causes.df)
     w = np.linalg.lstsq(rows.factors.T @ causes.times(loadings), fit.confounding)[0]
     loadings = loadings * (y_sd / causes.spread)[:, None]
-    debiased = debiased_evidence(fit, rows, seed)
+    debiased = debiased_evidence(fit, seed)
     evidence = replace(
         debiased,
         naive=fit.debiased + loadings @ w,
@@ -118,6 +153,7 @@ def fit_wide(
     if published and expected is None:
         scores = causes.times(factors.loadings / factors.noise[:, None])
         expected = causes.columns - unexplained(causes.columns, scores)
+    is_dominated, dominated = dominated_columns(study, "causes")
     causes_counted = counted(len(index), "cause")
     obstacle = "cannot separate" if len(index) > causes.df - 2 else "is too large for"
     return CausesFit(
@@ -131,7 +167,7 @@ def fit_wide(
         residual_sd=float(y_sd * fit.noise_sd),
         unique_share=noise,
         count=causes.df,
-        unidentified=np.zeros(len(index), dtype=bool),
+        unidentified=is_dominated,
         noise_limit=1.0,
         curvature=None,
         alternative=_published(study, causes, expected)
@@ -141,8 +177,11 @@ def fit_wide(
         page=Page(
             title=f"Effects of {causes_counted} on {study.names['outcome'][0]}",
             about=tuple(study.describe()),
+            verdict=(*dominated, *_identical(study)),
             assumptions=(_SPARSITY.format(obstacle, causes_counted, counted(study.n_rows, "row")),),
-        ).joined(page, loadings_page(factors.loadings, index)),
+        ).joined(
+            _errors_page(study, rows, fit, index), page, loadings_page(factors.loadings, index)
+        ),
         rows=rows,
         estimate=fit.effects,
         debiased=debiased,

@@ -46,21 +46,46 @@ class OutcomesFit:
     models: dict[int, BiasModel] | None = None
     unidentified: Bools | None = None
     asked: pd.Index | None = None  # all the outcomes, if some were set aside
+    # The outcomes that are made of others, and (derived, outcomes) the weights that make them.
+    derived: Ints = field(default_factory=lambda: np.zeros(0, dtype=int))
+    parts: Floats | None = None
+
+    def _wholes(self, chosen: Ints, of_all_parts: bool) -> Ints:
+        """The derived outcomes with any of their parts among these, or with all of them."""
+        if self.parts is None:
+            return chosen[:0]
+        is_part, is_chosen = self.parts != 0, np.isin(np.arange(len(self.index)), chosen)
+        if not of_all_parts:
+            return self.derived[(is_part & is_chosen).any(axis=1)]
+        # A whole can also have an effect of its own, which its regression shows exactly.
+        naive = self.by_rank[self.rank].naive
+        is_plain = (
+            np.abs(naive[self.derived] - self.parts @ naive) < self.naive_se[self.derived] / 2
+        )
+        return self.derived[(~is_part | is_chosen).all(axis=1) & is_plain]
+
+    @property
+    def _own_confounders(self) -> Ints:
+        return np.union1d(self.whole_residual, self._wholes(self.whole_residual, False))
 
     def evidence(self, rank: int) -> Evidence:
         evidence = self.by_rank[rank]
         exposed = evidence.exposed.copy()
-        exposed[self.whole_residual] = True
+        exposed[self._own_confounders] = True
         return replace(evidence, exposed=exposed)
 
     def answer(self, rank: int) -> Answer:
-        unidentified = np.isin(np.arange(len(self.index)), self.whole_residual)
+        unidentified = np.isin(np.arange(len(self.index)), self._own_confounders)
         if self.unidentified is not None and rank == self.rank:
             unidentified |= self.unidentified
         model = self.models[rank] if self.models and self.method == "auto" else None
-        return Answer.of(
-            self.evidence(rank), model, unidentified, self.nulls, self.strength, self.level
+        # A whole that is made of nulls is one too, and adds no evidence to theirs.
+        implied = self._wholes(self.nulls, True)
+        nulls = np.setdiff1d(self.nulls, implied)
+        answer = Answer.of(
+            self.evidence(rank), model, unidentified, nulls, self.strength, self.level
         )
+        return replace(answer, regions=replace(answer.regions, nulls=np.union1d(nulls, implied)))
 
     def _positions(self, given: Any) -> Ints:
         """Outcomes that were set aside say nothing, whatever is assumed of them."""
@@ -116,12 +141,20 @@ class OutcomesFit:
         rows = len(self.index) + np.arange(len(matrix))
         naive = self._with_contrasts(matrix)
         # A null outcome's effect is zero, so it adds nothing to a contrast.
-        matrix[:, self.nulls] = 0
         answer = self.answer(self.rank)
+        matrix[:, answer.regions.nulls] = 0
         regions = replace(answer.regions, evidence=self._with_contrasts(matrix))
         unidentified = np.append(answer.unidentified, matrix[:, answer.unidentified].any(axis=1))
         answer = replace(answer, regions=regions, unidentified=unidentified)
-        frame = answer.effects(rows, answer.model and answer.model.combined(matrix))
+        model = answer.model
+        if model:
+            # A whole has the errors of its parts.
+            own = matrix if self.parts is None else matrix + matrix[:, self.derived] @ self.parts
+            own = own * ~np.isin(np.arange(len(self.index)), self.derived)
+            model = replace(
+                model.combined(own), naive=matrix @ model.naive, df=regions.evidence.df[rows]
+            )
+        frame = answer.effects(rows, model)
         shares = radius_to_r2(regions.robustness(rows))
         frame = arranged(frame, naive.naive[rows], naive.se[rows])
         return frame.assign(rv_factor=shares[0], rv_factor_interval=shares[1]).set_axis(names)

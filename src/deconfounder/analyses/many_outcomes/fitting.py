@@ -109,6 +109,8 @@ def fit_outcomes(
         by_rank={rank: by_rank[rank][0] for rank in sorted(by_rank)},
         models={rank: by_rank[rank][1] for rank in sorted(by_rank)},
         unidentified=chosen.unidentified,
+        derived=np.flatnonzero(basis.is_derived),
+        parts=basis.parts(slopes.residual_sd),
         asked=None if len(asked) == len(index) else asked,
         naive_se=standard_errors.naive_se,
         whole_loading=builder.whole_loading,

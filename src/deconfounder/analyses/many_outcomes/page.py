@@ -51,7 +51,7 @@ def describe(fit: OutcomesFit) -> Page:
     robustness = _robustness(fit, regions)
     survived = robustness["rv_factor_interval" + ("_nulls" if len(fit.nulls) else "")].to_numpy()
     ranking = ranking_of(effects, survived, regions)
-    shown = ranking[: min(MOST_SHOWN, len(rows) - len(fit.nulls)) or MOST_SHOWN]
+    shown = ranking[: min(MOST_SHOWN, len(rows) - len(regions.nulls)) or MOST_SHOWN]
     asked = fit.index if fit.asked is None else fit.asked
     leading = tuple(asked.get_indexer(fit.index[ranking[:200]]).tolist())
     caption = (
@@ -226,7 +226,7 @@ def _verdict(
     fit: OutcomesFit, answer: Answer, effects: pd.DataFrame, survived: Floats
 ) -> list[str]:
     regions, sentences = answer.regions, []
-    if len(fit.nulls) < len(fit.index):
+    if len(regions.nulls) < len(fit.index):
         sentences += sign_sentences(effects, survived, regions, "treatment", fit.scale.phrase)
     if regions.least.fixed.size and not regions.is_distrusted:
         least, low, high = _least_r2(fit, regions)

@@ -1,9 +1,13 @@
 """Sentences for the verdict, where a few rows or clusters decide a result."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
+import scipy.sparse
 
 from deconfounder.core.arrays import Bools, Ints
+from deconfounder.core.blocks import spans
 from deconfounder.core.linear.influence import FEW, dominant_rows
 from deconfounder.core.linear.regression import Slopes
 from deconfounder.data.study import Study
@@ -54,7 +58,19 @@ def thin_sentences(study: Study, slopes: Slopes, index: pd.Index, allowed: bool)
 
 def dominated_columns(study: Study, role: str) -> tuple[Bools, tuple[str, ...]]:
     """The columns whose variance is mostly that of a few rows, which blinds a factor model."""
-    found = {} if study.stream else dominant_rows(study.values[role])
+    values: Any = study.values[role]
+    places = np.arange(values.shape[1])
+    if scipy.sparse.issparse(values):
+        # Only a column with an entry far above its others need be filled in.
+        sizes = abs(values)
+        typical = sizes.sum(axis=0) / (values != 0).sum(axis=0)
+        places = np.flatnonzero(sizes.max(axis=0).toarray().ravel() > 2 * typical)
+        values = values[:, places]
+    found: dict[int, Ints] = {}
+    for span in spans(0 if study.stream else len(places), study.n_rows, 1 << 22):
+        block = values[:, span]
+        block = block.toarray() if scipy.sparse.issparse(block) else block
+        found |= {int(places[span][at]): rows for at, rows in dominant_rows(block).items()}
     sentences = [
         f"Most of the variance of {study.names[role][at]} is in {study.row_names(rows)}."
         for at, rows in list(found.items())[:_MOST_DESCRIBED]

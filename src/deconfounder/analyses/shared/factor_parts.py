@@ -18,7 +18,7 @@ _MOST_PICTURED_RANK = 10
 _METHODS = {
     "loo": "the fewest whose leave-one-out score is not clearly below the best",
     "held_out": "chosen by held-out log score",
-    "eigenvalues": "those whose eigenvalues exceed what noise would give, up to the most allowed",
+    "eigenvalues": "those whose eigenvalues exceed what noise would give",
     "given": "as given",
 }
 

@@ -90,6 +90,20 @@ def _heeding_nulls(
     return w + moved[:, None] * (shift @ right), moved
 
 
+def pattern_at_nulls(
+    model: BiasModel, nulls: Ints, limit: float, n_draws: int, seed: int
+) -> tuple[Floats, float]:
+    """Draws of the w that the nulls show to be left in estimates that were adjusted already.
+
+    Also the chance that there is any.
+    """
+    parts = model.naive, model.loadings, model.variance, model.loading_variance, model.informative
+    none, rng = np.zeros((n_draws, model.rank)), np.random.default_rng([seed, 3])
+    own = Rows(*(each[nulls] for each in parts))
+    w, moved = _heeding_nulls(none, own, 0.0, limit / model.rank, rng)
+    return w, float(moved.mean())
+
+
 def average_over_confounding(
     model: BiasModel,
     nulls: Ints,

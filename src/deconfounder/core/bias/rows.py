@@ -17,9 +17,11 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse
 
-from deconfounder.core.arrays import Bools, Floats, Ints, squared_norms
+from deconfounder.core.arrays import Bools, Floats, Ints, squared_norms, summing_matrix
 from deconfounder.core.blocks import map_blocks, spans
 from deconfounder.core.compiled import dot, kernel
+from deconfounder.core.linear.influence import FEW
+from deconfounder.core.linear.regression import TOLERATED_RATIO, Errors
 
 _CHAINS = 4
 _DENSE_SWEEPS = 20  # with every effect in, so that a dense truth is not missed
@@ -41,7 +43,9 @@ class RowModel:
     signal: Floats  # the variance along each of the latter, for each unit of |w|²
     scale: Floats  # from an effect here to one in the data's units
     df: float
-    inflation: Floats  # of each standard error, for clusters and unequal variances
+    clusters: Ints | None
+    informing: Floats  # the effective number of rows, or clusters, that inform each effect
+    errors: Errors
 
     @cached_property
     def causes(self) -> scipy.sparse.csc_array:
@@ -58,6 +62,7 @@ class RowPosterior(NamedTuple):
     effects: Floats  # their posterior mean
     debiased: Floats
     se: Floats  # of the latter
+    df: Floats
     error_root: Floats  # of the correlation of its errors
     confounding: Floats  # the mean of X L w, along `factors`
     noise_sd: float
@@ -188,6 +193,23 @@ def _debias(
     return estimates[:, 0], np.sqrt(variance), errors.T / np.sqrt(squared_norms(errors))
 
 
+def _robust(
+    model: RowModel, residuals: Floats, debiased: Floats, se: Floats
+) -> tuple[Floats, Floats]:
+    """The errors and their degrees of freedom, by the same rule as for least squares."""
+    groups = np.arange(len(residuals)) if model.clusters is None else model.clusters
+    scores = (summing_matrix(groups, residuals) @ model.causes).power(2).sum(axis=0)
+    df, is_thin = np.clip(model.informing - 1, 1, model.df), model.informing < FEW
+    ratio = scores / (model.causes.power(2).sum(axis=0) * np.mean(residuals**2) + 1e-300)
+    robust = se * np.sqrt(np.maximum(ratio * (df + 1) / df, 1))
+    if model.clusters is not None:
+        # An effect that compares a few clusters has taken their chance differences for its own.
+        robust = np.hypot(robust, is_thin * debiased / np.sqrt(model.informing))
+    is_needed = is_thin | (robust > TOLERATED_RATIO * se)
+    is_used = is_needed if model.errors == "auto" else model.errors == "robust"
+    return np.where(is_used, robust, se), np.where(is_used, df, model.df)
+
+
 def fit_rows(model: RowModel, null: Bools, limit: float, seed: int) -> RowPosterior:
     basis, rng = np.hstack([model.covariates, model.factors]), np.random.default_rng([seed, 19])
     along, lengths = np.vstack([model.causes.T @ basis, model.y @ basis]), model.lengths
@@ -203,7 +225,9 @@ def fit_rows(model: RowModel, null: Bools, limit: float, seed: int) -> RowPoster
         np.mean(each, axis=0) / (sweeps - sweeps // 4) for each in zip(*chains, strict=True)
     )
     debiased, se, root = _debias(model, moments[1], others[0], others[1], rng)
-    scale, se = model.scale, se * model.scale * model.inflation
+    residuals = model.y - model.causes @ moments[0] - model.factors @ others[2:]
+    residuals -= model.covariates @ (model.covariates.T @ residuals)
+    (se, df), scale = _robust(model, residuals, debiased, se), model.scale
     return RowPosterior(
-        moments[0] * scale, debiased * scale, se, root, others[2:], others[0] ** 0.5
+        moments[0] * scale, debiased * scale, se * scale, df, root, others[2:], others[0] ** 0.5
     )
