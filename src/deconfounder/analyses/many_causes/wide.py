@@ -19,7 +19,7 @@ from deconfounder.analyses.shared.factor_parts import loadings_page, rank_page
 from deconfounder.analyses.shared.least_squares import residual_sample
 from deconfounder.analyses.shared.models import is_linear
 from deconfounder.checks.spectrum import Spectrum
-from deconfounder.core.arrays import Floats, cluster_sums, squared_norms
+from deconfounder.core.arrays import Bools, Floats, cluster_sums, squared_norms
 from deconfounder.core.bias.rows import RowModel, RowPosterior, fit_rows
 from deconfounder.core.latent.factor_fit import Factors, moderated_noise
 from deconfounder.core.linear.components import leading_components
@@ -91,6 +91,16 @@ def _population(study: Study, noise: Floats) -> Population:
     )
 
 
+def _steepness(study: Study, is_dominated: Bools) -> Floats:
+    """One over the typical spread of each cause that a few rows dominate, and else zero."""
+    steepness = np.zeros(len(is_dominated))
+    for at in np.flatnonzero(is_dominated):
+        column = scipy.sparse.csc_array(study.values["causes"][:, [at]]).toarray()
+        moves = np.abs(column - np.median(column))
+        steepness[at] = 1 / np.median(moves[moves > 0]) / np.sqrt(np.mean(moves > 0))
+    return steepness
+
+
 def _identical(study: Study) -> tuple[str, ...]:
     names = study.names["causes"]
     groups = [group for group in identical_groups(study.values["causes"]) if group[1:]]
@@ -144,16 +154,17 @@ def fit_wide(
     y_sd = np.linalg.norm(study.projection.residuals(study.values["outcome"])) / np.sqrt(causes.df)
     w = np.linalg.lstsq(rows.factors.T @ causes.times(loadings), fit.confounding)[0]
     loadings = loadings * (y_sd / causes.spread)[:, None]
+    is_dominated, dominated = dominated_columns(study, "causes")
     debiased = debiased_evidence(fit, seed)
     evidence = replace(
         debiased,
         naive=fit.debiased + loadings @ w,
+        loading_error=y_sd * _steepness(study, is_dominated),
         loadings=loadings[None] * fit.noise_sd * (1 + 2 / np.sqrt(2 * causes.df)),
     )
     if published and expected is None:
         scores = causes.times(factors.loadings / factors.noise[:, None])
         expected = causes.columns - unexplained(causes.columns, scores)
-    is_dominated, dominated = dominated_columns(study, "causes")
     causes_counted = counted(len(index), "cause")
     obstacle = "cannot separate" if len(index) > causes.df - 2 else "is too large for"
     return CausesFit(
@@ -167,7 +178,7 @@ def fit_wide(
         residual_sd=float(y_sd * fit.noise_sd),
         unique_share=noise,
         count=causes.df,
-        unidentified=is_dominated,
+        unidentified=np.zeros(len(index), dtype=bool),
         noise_limit=1.0,
         curvature=None,
         alternative=_published(study, causes, expected)

@@ -10,7 +10,7 @@ from scipy.special import ndtri
 from deconfounder.analyses.shared.estimates import effects_frame, t_intervals, with_tests
 from deconfounder.analyses.shared.regions import Regions
 from deconfounder.analyses.shared.strength import DEFAULT_RANGE, Strength
-from deconfounder.core.arrays import Bools, Ints, squared_norms
+from deconfounder.core.arrays import Bools, Floats, Ints, squared_norms
 from deconfounder.core.bias.evidence import Evidence
 from deconfounder.core.bias.geometry import disagreement, quantile
 from deconfounder.core.bias.model import BiasModel, Prior
@@ -29,6 +29,7 @@ class Answer:
     unidentified: Bools
     model: BiasModel | None = None  # None for the published method
     posterior: Posterior | None = None
+    found: Floats | None = None  # draws of the population's squared radius
 
     @classmethod
     def of(
@@ -64,17 +65,17 @@ class Answer:
             variance *= model.t_variance
             test = disagreement(model.loadings[nulls], model.naive[nulls], variance[nulls])
             regions = replace(regions, least=replace(regions.least, disagreement=test))
+        # The population's confounding differs from the sample's by chance.
+        lengths = squared_norms(posterior.w)
+        shocks = ndtri((np.arange(len(lengths)) + 0.5) / len(lengths))
+        found = (np.sqrt(lengths) + shocks * np.sqrt((1 + lengths / 2) / model.count)) ** 2
         if strength.is_default:
-            # The population's confounding differs from the sample's by chance.
-            lengths = squared_norms(posterior.w)
-            shocks = ndtri((np.arange(len(lengths)) + 0.5) / len(lengths))
-            radii = np.sqrt(lengths) + shocks * np.sqrt((1 + lengths / 2) / model.count)
-            upper = float(quantile(radii, 0.95)) ** 2
+            upper = float(quantile(found, 0.95))
             upper = min(upper - float(np.median(regions.least.spent)), most)
             if upper > regions.squared_radius:
                 strength = replace(strength, r2=float(radius_to_r2(upper)), source=_LEARNED)
                 regions = replace(regions, squared_radius=float(upper))
-        return cls(regions, strength, unidentified, model, posterior)
+        return cls(regions, strength, unidentified, model, posterior, found)
 
     @property
     def is_learned(self) -> bool:

@@ -15,7 +15,7 @@ from deconfounder.analyses.shared.bounds import (
     forest_chart,
     strength_chart,
 )
-from deconfounder.analyses.shared.estimates import arranged
+from deconfounder.analyses.shared.estimates import arranged, q_values, t_intervals
 from deconfounder.analyses.shared.regions import Regions
 from deconfounder.analyses.shared.verdict import (
     ASSUMPTION,
@@ -25,7 +25,7 @@ from deconfounder.analyses.shared.verdict import (
     refuted_sentence,
     sign_sentences,
 )
-from deconfounder.core.arrays import Floats, Ints, squared_norms
+from deconfounder.core.arrays import Floats, Ints
 from deconfounder.core.bias.geometry import quantile
 from deconfounder.core.bias.single_outcome import point_robustness
 from deconfounder.core.bias.strength import radius_to_r2, squared_radius
@@ -235,9 +235,16 @@ def _verdict(
             f"confounders must explain {fit.scale.phrase(least)} of its residual variance "
             f"(interval {percent(low)} to {percent(high)})."
         )
-    elif answer.posterior and not len(fit.nulls):
-        shares = radius_to_r2(squared_norms(answer.posterior.w))
-        sentences.append(found_sentence(shares, "treatment", fit.level))
+    elif answer.found is not None and not len(fit.nulls):
+        sentence = found_sentence(radius_to_r2(answer.found), "treatment", fit.level)
+        evidence = regions.evidence
+        naive = q_values(t_intervals(evidence.naive, evidence.se, evidence.df, fit.level)[3])
+        if lost := np.sum((naive <= 1 - fit.level) & (effects["q"] > 1 - fit.level)):
+            sentence += (
+                f" That takes away {counted(lost, 'sign')} that least squares finds, wrongly if "
+                "it is the treatment that moves the factors."
+            )
+        sentences.append(sentence)
     return sentences or ["Every outcome is a null, so there is no effect to estimate."]
 
 

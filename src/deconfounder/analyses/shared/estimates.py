@@ -54,6 +54,6 @@ def effects_frame(
 
 
 def arranged(frame: pd.DataFrame, naive: Floats, naive_se: Floats, **more: Floats) -> pd.DataFrame:
-    """The naive columns first, and any ``more`` before the tests."""
+    """With the naive columns first, and any ``more`` last."""
     front = pd.DataFrame({"naive": naive, "naive_se": naive_se})
-    return pd.concat([front, frame.drop(columns=TESTS).assign(**more), frame[TESTS]], axis=1)
+    return pd.concat([front, frame], axis=1).assign(**more)

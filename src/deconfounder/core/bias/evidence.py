@@ -89,8 +89,10 @@ class Evidence:
         cycle = np.arange(self.n_draws if len(self.loadings) > 1 else 1) % len(self.loadings)
         loadings = self.loadings[:, rows][cycle]
         private = (self.remainder[:, rows] * self.exposed[rows])[cycle]
-        if not (error.any() and self.rank):
+        if not error.any():
             return Draws(naive, loadings, private)
+        if not self.rank:
+            return Draws(naive, loadings, np.hypot(private, 2 * error))
         if jointly:
             shocks = rng.standard_normal((self.n_draws, len(error), self.rank))
             loadings = loadings * scale[..., None] + shocks * error[:, None]
