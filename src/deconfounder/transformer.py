@@ -4,12 +4,14 @@ from dataclasses import fields, is_dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import scipy.sparse
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from deconfounder.analyses.check import choose_rank
 from deconfounder.core.arrays import Floats
+from deconfounder.data.matrices import Reading, already_screened, read_first
 from deconfounder.errors import InputError
 from deconfounder.factors import PPCA, FactorAnalysis, FactorModel
 from deconfounder.wording import listed
@@ -26,10 +28,13 @@ class SubstituteConfounder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
     model
         Any factor model. By default a factor analysis whose rank, at least 1, is chosen from the
         data; for two columns, which cannot identify one, PPCA.
+    missing
+        Codes for a missing value, as the analyses take them.
     """
 
-    def __init__(self, model: FactorModel | None = None):
+    def __init__(self, model: FactorModel | None = None, missing: Any = None):
         self.model = model
+        self.missing = missing
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         found = super().get_params(deep)
@@ -52,7 +57,7 @@ class SubstituteConfounder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
 
     def _validated(self, causes: Any, reset: bool) -> Any:
         least = 3 if reset else 1
-        return validate_data(
+        values = validate_data(
             self,
             causes,
             reset=reset,
@@ -62,6 +67,16 @@ class SubstituteConfounder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
             ensure_min_samples=least,
             ensure_min_features=1 + reset,
         )
+        if reset:
+            self.reading_ = Reading(columns=None)
+        if self.missing is None and scipy.sparse.issparse(values):
+            return values
+        if not reset:
+            return self.reading_.read_new(values, self.n_features_in_)
+        names = getattr(self, "feature_names_in_", None)
+        table = values if names is None else pd.DataFrame(values, columns=names)
+        values, self.reading_ = read_first(table, self.missing)
+        return values
 
     def fit(self, X: Any, y: Any = None) -> Self:
         causes, model = self._validated(X, reset=True), self.model
@@ -76,9 +91,10 @@ class SubstituteConfounder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
             model = (
                 PPCA(rank=1)
                 if len(self.columns_) < 3
-                else FactorAnalysis(rank=max(choose_rank(causes).rank or 0, 1))
+                else FactorAnalysis(rank=max(choose_rank(causes, missing={"*": []}).rank or 0, 1))
             )
-        self.fit_ = model.fit(causes)
+        with already_screened():
+            self.fit_ = model.fit(causes)
         self._n_features_out = model.rank
         return self
 

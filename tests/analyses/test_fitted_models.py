@@ -121,6 +121,35 @@ def test_a_slope_that_is_not_the_effect_is_refused(fit, treatment, message):
         dc.sensitivity(fit(), treatment=treatment)
 
 
+@pytest.mark.parametrize(
+    ("treatment", "product", "other"),
+    [
+        ("t", DATA["t"] * DATA["age"], "'age'"),
+        ("t", (1 - DATA["t"]) * (DATA["age"] - 50), "'age'"),
+        ("t", DATA["t"] * (DATA["site"] == "north"), "'site"),
+        ("b", (DATA["b"] * DATA["age"]).round(2), "'age'"),
+        ("b", DATA["b"] ** 2, "itself"),
+    ],
+)
+def test_a_product_that_was_computed_beforehand_is_refused(treatment, product, other):
+    data, message = DATA.assign(z=product), f"'z' is the treatment '{treatment}' times {other}"
+    with pytest.raises(dc.InputError, match=message):
+        dc.sensitivity(
+            smf.ols(f"y ~ {treatment} + age + site + z", data).fit(), treatment=treatment
+        )
+    with pytest.raises(dc.InputError, match=message):
+        dc.sensitivity(
+            pd.concat([data] * 5), treatment=treatment, outcome="y", covariates=["z", "age", "site"]
+        )
+
+
+def test_other_products_and_chance_ones_are_covariates():
+    pair = DATA.groupby("t").head(1).index
+    data = DATA.assign(z=DATA["age"] * DATA["b"], rare=1.0 * DATA.index.isin(pair))
+    data["rarer"] = data["rare"] * data["t"]
+    dc.sensitivity(data, treatment="t", outcome="y", covariates=["age", "b", "z", "rare", "rarer"])
+
+
 def test_published_estimates_with_an_interaction_are_refused():
     fitted = smf.ols("y ~ t * age", DATA).fit()
     with pytest.raises(dc.InputError, match="'t:age'"):

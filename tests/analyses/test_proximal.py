@@ -134,3 +134,19 @@ def test_the_command_gives_the_same(tmp_path, capsys):
         ["proximal", str(path), *flags.split(), "treatment_p*", "--outcome-proxies", "outcome_p*"]
     )
     assert capsys.readouterr().out == fitted(simulation).summary() + "\n"
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_gross_covariate_leaves_the_other_rows_interval_inside(seed):
+    u, x, *noise = np.random.default_rng(seed).normal(size=(6, 400))
+    t = u + x + noise[0]
+    data = pd.DataFrame(
+        {"t": t, "x": x, "z": u + noise[1], "w": u + noise[2], "y": t + u + x + noise[3]}
+    )
+    data.loc[0, "x"] = 5000
+    roles = {"treatment_proxies": "z", "outcome_proxies": "w", "covariates": "x"}
+    found, rest = (
+        dc.proximal(d, treatment="t", outcome="y", **roles).effects.iloc[0]
+        for d in (data, data[1:])
+    )
+    assert found["low"] <= rest["low"] + 1e-3 and found["high"] >= rest["high"] - 1e-3

@@ -162,6 +162,35 @@ def test_neither_a_covariance_array_nor_a_frames_totals_are_rows():
         ANALYSES["sensitivity"](pd.concat([data, data.sum().to_frame("All").T]))
 
 
+def test_part_of_a_correlation_matrix_is_not_the_rows(tmp_path):
+    whole = survey().drop(columns="site").corr().round(2)
+    half = np.tri(len(whole), dtype=bool)
+    for table in (whole[["t", "a", "b"]], whole.where(half), whole.where(half.T, 0)):
+        table.to_csv(tmp_path / "a.csv")
+        for source in (table, tmp_path / "a.csv"):
+            with pytest.raises(dc.InputError, match="covariance matrix"):
+                ANALYSES["sensitivity"](source)
+    with pytest.raises(dc.InputError, match="covariance matrix"):
+        dc.factors.PPCA(rank=1).fit(np.tril(whole))
+
+
+def test_totals_are_found_rounded_first_or_among_other_statistics():
+    data = survey()[["t", "a", "b"]].pipe(lambda d: d - d.mean() + 0.0123)
+    for parts, place in (
+        ([data, data.agg(["sum"]).round(1)], "The last row"),
+        ([data.agg(["sum"]), data], "The first row"),
+        ([data, data.agg(["sum", "mean"])], "Row 2 from the end"),
+        ([data, data.agg(["mean", "std", "sum"])], "The last row"),
+    ):
+        with pytest.raises(dc.InputError, match=f"{place} of the table holds the totals"):
+            ANALYSES["sensitivity"](pd.concat(parts, ignore_index=True), covariates="b")
+
+
+def test_small_numbers_of_both_signs_add_up_by_chance():
+    outcome = [1, -1, 2, -2, 1, -1, 1, 1, -1, 2, 3]
+    dc.factors.GaussianMixture(rank=1).fit(pd.DataFrame({"a": outcome}))
+
+
 def test_a_factor_model_does_not_take_row_numbers_for_a_column(tmp_path):
     survey()[list("abcd")].to_csv(tmp_path / "a.csv")
     assert dc.factors.PPCA(rank=1).fit(tmp_path / "a.csv").columns == tuple("abcd")

@@ -139,6 +139,21 @@ IN_ORDER = [
     ["1998-99", "1999-00", "2000-01"],
     ["wave 1", "wave 2", "wave 10"],
     [97, 98, 99, 0, 1],
+    [97, 98, 99, 1, 2],
+    [90, 95, 0, 5],
+    [0, 7, 14, 28, 90],
+    ["FY98", "FY99", "FY00", "FY01"],
+    ["FY85", "FY03"],
+    ["3 days before", "2 days before", "1 days before"],
+    [200910, 200911, 200912, 201001, 201002, 201003],
+    [101, 102, 103, 201, 202, 203],
+    ["day 07", "day 28", "day 90"],
+    ["Jan-60", "Jan-65", "Jan-70"],
+    ["Nov-01", "Dec-01", "Jan-02"],
+    ["1/15", "1/30", "2/15", "2/28"],
+    list(pd.date_range("2021-01-01", periods=12, freq="7D").strftime("%d-%b")),
+    list(pd.bdate_range("2020-12-21", periods=40).strftime("%b %d")),
+    list(pd.date_range("2020-01-01", periods=12, freq="MS").strftime("%b-%y")),
     [2019.75, 2020.0, 2020.25, 2020.5],
     list(range(-3, 120)),
 ]
@@ -155,7 +170,16 @@ def test_periods_are_in_order_of_time(periods):
 
 @pytest.mark.parametrize(
     "periods",
-    [["before", "after"], [2020.9, 2020.1, 2020.11], ["1/2/20", "2/1/20"], ["t-2", "t-1"]],
+    [
+        ["before", "after"],
+        [2020.9, 2020.1, 2020.11],
+        ["1/2/20", "2/1/20"],
+        ["t-2", "t-1"],
+        ["01-Jan", "02-Jan", "01-Feb"],
+        [90, 93, 97, 1, 4],
+        [9911, 9912, 1, 2],
+        [301219, 311219, 10120, 20120],
+    ],
 )
 def test_periods_of_doubtful_order_are_refused(periods):
     with pytest.raises(dc.InputError, match="The periods in 'time'"):
@@ -170,6 +194,14 @@ def test_chromosomes_are_the_same_however_they_are_written():
     assert list(np.array(names)[are_autosomes(names)]) == ["1", "2", "10"]
     sheep = [*map(str, range(1, 27)), "X"]
     assert are_autosomes(sheep).sum() == 26
+
+
+def test_x_is_a_numeral_in_yeast_and_a_sex_chromosome_in_a_worm():
+    yeast = ["I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX", "X", "XI", "XIV", "XVI", "MT"]
+    for expected, others in ((yeast, ["MT"]), ([*yeast[:5], "X", "MT"], ["X", "MT"])):
+        names = ordered_chromosomes(pd.Series([f"chr{name}" for name in sorted(expected)]))[1]
+        assert names == expected
+        assert list(np.array(names)[~are_autosomes(names)]) == others
 
 
 def test_a_scan_is_the_same_however_its_chromosomes_are_written():

@@ -29,6 +29,8 @@ def screen(*parts):
         (AGE, [777, 999], "777 and 999"),
         (FLAG, [9], "9"),
         (FLAG, [8], "8"),
+        (FLAG + 1, [9] * 400, "9"),
+        (FLAG + 1, [-1] * 9, "-1"),
         (FLAG + 1, [7, 9], "7 and 9"),
         (AGE % 7 + 1, [9] * 8, "9"),
         (INCOME, [-99] * 3, "-99"),
@@ -52,6 +54,8 @@ def test_a_plain_code_is_refused(values, codes, shown):
         RNG.choice([1, 2, 4, 8], 600),
         RNG.choice([0, 1, 2, 3, 4, 5, 7], 600),
         RNG.choice([-2, -1, 1, 2], 600),
+        np.array([49, 59, 99])[AGE % 3],
+        np.array([5, 6, 9])[AGE % 3],
         FLAG * 2 - 1,
         FLAG * 99,
         AGE % 3 - 1,
@@ -135,6 +139,38 @@ def test_factor_models_and_their_checks_refuse_codes():
         dc.check(model, coded.to_numpy(), missing=[-99]).scores,
         dc.check(model, data.mask(data > 3.5)).scores,
     )
+
+
+@pytest.mark.parametrize("name", ["PPCA", "GaussianMixture", "PoissonFactorization"])
+def test_arrays_and_single_new_rows_are_screened(name):
+    model = getattr(dc.factors, name)(rank=2)
+    data = survey(60)[list("abcd")].add(20).round()
+    coded, fit = data.copy(), model.fit(data)
+    coded.loc[0, "b"] = 999
+    for rows in (coded[:1], coded[:1].to_numpy(), coded.to_numpy()):
+        with pytest.raises(dc.InputError, match="'b' holds 999 in 1 row"):
+            fit.infer(rows)
+    fit.infer(data[:1].assign(b=500))
+    with pytest.raises(dc.InputError, match=r"1 holds 999.*missing=\{1: \[999\]\}"):
+        model.fit(coded.to_numpy())
+    model.fit(coded.to_numpy(), missing={1: []}).infer(coded[:1].to_numpy())
+    blank = coded.replace(999, np.nan)
+    np.testing.assert_allclose(
+        model.fit(coded, missing={"b": 999}).infer(coded[:1].to_numpy()).mean,
+        model.fit(blank).infer(blank[:1]).mean,
+    )
+
+
+def test_checks_and_pipelines_keep_values_that_are_vouched_for():
+    data = survey()[list("abcd")]
+    data.loc[0, "b"] = 999
+    dc.check(dc.factors.PPCA(rank=1), data, missing={"b": []})
+    step = dc.SubstituteConfounder(dc.factors.PPCA(rank=1))
+    with pytest.raises(dc.InputError, match="'b' holds 999"):
+        step.fit(data)
+    with pytest.raises(dc.InputError, match="'b' holds 999"):
+        step.fit(data[1:]).transform(data[:1])
+    assert step.set_params(missing={"b": []}).fit_transform(data).shape == (200, 1)
 
 
 def test_new_ratings_are_read_as_the_log_was(tmp_path):

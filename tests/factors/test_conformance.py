@@ -159,3 +159,10 @@ def test_a_grid_search_tunes_the_models_rank(model):
     search = GridSearchCV(steps, {"z__model__rank": [1, 2]}, cv=3).fit(causes, hidden[:, 1])
     assert search.best_estimator_.get_params()["z__model__rank"] == 2
     assert steps["z"].model is model
+
+
+def test_held_out_entries_do_not_depend_on_the_order_of_the_columns():
+    rng = np.random.default_rng(0)
+    values, model = rng.normal(size=(80, 1)) + rng.normal(size=(80, 5)), dc.factors.PPCA(rank=1)
+    first, second = (dc.check(model, v).scores for v in (values, values[:, [3, 0, 4, 2, 1]]))
+    np.testing.assert_allclose(first["log_score"], second["log_score"])

@@ -41,7 +41,7 @@ def check(
             "`model` must be an unfitted factor model, such as FactorAnalysis(rank=3)."
         )
     values = read_checked_matrix(data, missing)
-    held_out = HeldOut(values, whole_number("seed", seed))
+    held_out = HeldOut(values, whole_number("seed", seed), by_content=True)
     if not len(held_out.rows):
         raise InputError(f"{counted(len(values), 'row')} are too few to hold any entries out.")
     with showing_progress("Checking"):

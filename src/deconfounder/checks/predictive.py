@@ -7,28 +7,52 @@ from scipy.special import logsumexp
 
 from deconfounder.checks.dependence import Dependence, against_bootstrap
 from deconfounder.checks.held_out import stable_order
-from deconfounder.core.arrays import Floats, squared_norms
+from deconfounder.core.arrays import (
+    Floats,
+    Ints,
+    settled,
+    squared_norms,
+    stable_argsort,
+    zero_filled,
+)
 from deconfounder.core.latent.covariance import Covariance
 from deconfounder.core.linear.families import Families
+from deconfounder.data.matrices import already_screened
 from deconfounder.factors.protocol import FactorModel, Latent
 
 HELD_SHARE = 0.2
 _REPLICATES = 12
 
 
+def _places(block: Floats) -> Ints:
+    """A place for each column that their order, units and signs cannot change."""
+    centred = zero_filled(
+        block - np.nansum(block, axis=0) / np.maximum((~np.isnan(block)).sum(axis=0), 1)
+    )
+    mark = np.random.default_rng(0).standard_normal(len(block)) @ centred
+    return np.argsort(stable_argsort(settled(mark**2 / (squared_norms(centred.T) + 1e-300))))
+
+
 class HeldOut:
     """The data with some entries blanked, among the first ``width`` columns of some rows."""
 
     def __init__(
-        self, values: Floats, seed: int, most_cells: int = 30_000, width: int | None = None
+        self,
+        values: Floats,
+        seed: int,
+        most_cells: int = 30_000,
+        width: int | None = None,
+        by_content: bool = False,
     ):
+        """With ``by_content``, the same entries are blanked in any order of the columns."""
         self.values, self.seed, self.width = values, seed, width or values.shape[1]
         self.order = stable_order(values - np.nanmean(values, axis=0), seed)
         rows = self.order[: max(most_cells // values.shape[1], 100)]
         block = values[rows]
-        held = (np.random.default_rng([seed, 7]).random(block.shape) < HELD_SHARE) & ~np.isnan(
-            block
-        )
+        held = np.random.default_rng([seed, 7]).random(block.shape) < HELD_SHARE
+        if by_content:
+            held = held[:, _places(block)]
+        held &= ~np.isnan(block)
         # A column's extremes stay, so that it keeps its type and never becomes constant.
         for extreme in (
             np.where(np.isnan(block), np.inf, block).argmin(axis=0),
@@ -57,7 +81,8 @@ class Trial:
 
     def __init__(self, model: FactorModel, data: HeldOut):
         self.model, self.data = model, data
-        self.fit = model.fit(data.training)
+        with already_screened():
+            self.fit = model.fit(data.training)
         self._posterior = self.fit.infer(data.training[data.rows])
 
     def _rng(self, stream: int) -> np.random.Generator:

@@ -1,6 +1,9 @@
 """Whole tables of numbers, as factor models take them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,25 +15,55 @@ from deconfounder.core.column_summaries import column_ranges
 from deconfounder.core.latent.poisson import Counts
 from deconfounder.core.linear.moments import Moments
 from deconfounder.data.columns import LARGEST_VALUE, numbers, require_finite, require_variation
-from deconfounder.data.missing import Missing
-from deconfounder.data.missing_codes import ends, require_no_codes, suspects
+from deconfounder.data.missing import Missing, as_given
+from deconfounder.data.missing_codes import ends, require_known, require_no_codes
 from deconfounder.data.names import Name, assign_roles
 from deconfounder.data.summaries import require_no_covariance, require_rows_of_units
 from deconfounder.data.tables import Source, open_table
 from deconfounder.errors import InputError
 
 MOST_CELLS = 200_000_000
-# Among a frame's ``attrs``, says that an analysis has already looked for codes in it.
-SCREENED = "deconfounder.screened"
+_is_screened = ContextVar("is_screened", default=False)
+_EMPTYING = "Leave those cells empty, or fit with `missing`, which can also vouch for a column."
 
 
-def _emptying(name: Name, codes: str) -> str:
-    return "Leave those cells empty. If it is a real value, give the table as an array."
+@contextmanager
+def already_screened() -> Iterator[None]:
+    """For an analysis that has looked for codes itself, and knows which values are vouched for.
+
+    Models that are fitted meanwhile look for none, then or in later rows.
+    """
+    token = _is_screened.set(True)
+    try:
+        yield
+    finally:
+        _is_screened.reset(token)
 
 
-def _require_no_codes(values: Floats, names: Sequence[Name]) -> None:
-    found = suspects(column_ranges(values))
-    require_no_codes([names[at] for at in found], (ends(values[:, at]) for at in found), _emptying)
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Reading:
+    """How a model's first rows were read, so that new rows are read alike."""
+
+    columns: tuple[Any, ...] | None  # their names, if the data had any
+    ranges: Floats | None = None  # (2, columns), if codes are to be looked for
+    missing: Any = None
+
+    def read_new(self, data: Any, width: int) -> Floats:
+        values = read_matrix(data, self.columns, width, self.missing)[0]
+        if self.ranges is None:
+            return values
+        names = self.columns or range(width)
+        ranges = column_ranges(np.vstack([self.ranges, column_ranges(values)]))
+        is_wider = (ranges != self.ranges).any(axis=0)
+        found = [
+            at for at in Missing.of(self.missing, names).suspects(ranges, names) if is_wider[at]
+        ]
+        own = [names[at] for at in found]
+        require_known(own, values[:, found], self.ranges[:, found], _EMPTYING)
+        # Many new rows can show a code that is nearer than that.
+        counts = (ends(np.append(values[:, at], self.ranges[:, at])) for at in found)
+        require_no_codes(own, counts, lambda *_: _EMPTYING)
+        return values
 
 
 def _named(source: Source) -> list[Name]:
@@ -39,7 +72,7 @@ def _named(source: Source) -> list[Name]:
 
 
 def read_matrix(
-    data: Any, names: Sequence[Any] | None = None, width: int | None = None
+    data: Any, names: Sequence[Any] | None = None, width: int | None = None, missing: object = None
 ) -> tuple[Floats, tuple[Any, ...] | None]:
     """Floats with NaN where missing, and the column names if there are any.
 
@@ -55,21 +88,36 @@ def read_matrix(
             values: Floats = np.asarray(np.ma.filled(np.ma.asarray(data, dtype=float), np.nan))
         except (TypeError, ValueError) as error:
             raise InputError(f"The data must be a matrix of numbers: {error}.") from None
+        if missing:
+            _require_shape(values.shape, width)
+            values = read_matrix(pd.DataFrame(values, columns=names), names, width, missing)[0]
     else:
         source = open_table(data, names or ())
         found = tuple(assign_roles({"data": list(names or _named(source))}, source.columns)["data"])
+        if missing:
+            source = Missing.of(missing, source.columns).applied(source)
         frame = source.read(found)
         if width is None:
             require_rows_of_units(source, frame)
         values = numbers(frame, found, allow_empty=width is not None)
-        if not frame.attrs.get(SCREENED):
-            _require_no_codes(values, found)
     _require_shape(values.shape, width)
     if width is None:
         require_no_covariance(values)
     if width is not None and (np.abs(values) >= LARGEST_VALUE).any():
         require_finite(values, names or range(width), allow_empty=True)
     return values, found
+
+
+def read_first(data: Any, missing: object) -> tuple[Floats, Reading]:
+    """The rows that a model is fitted to, which hold no undeclared code."""
+    missing = as_given(missing)
+    values, columns = read_matrix(data, missing=missing)
+    if _is_screened.get():
+        return values, Reading(columns=columns)
+    names, ranges = columns or range(values.shape[1]), column_ranges(values)
+    found = Missing.of(missing, names).suspects(ranges, names)
+    require_no_codes([names[at] for at in found], (ends(values[:, at]) for at in found))
+    return values, Reading(columns=columns, ranges=ranges, missing=missing)
 
 
 def read_checked_matrix(data: Any, missing: object) -> Floats:
@@ -87,26 +135,28 @@ def read_checked_matrix(data: Any, missing: object) -> Floats:
     return values
 
 
-def read_moments_or_matrix(data: Any) -> tuple[Moments | None, Floats, tuple[Any, ...] | None]:
-    """As ``read_matrix``, but of a table too large to hold, only its moments."""
+def read_moments_or_matrix(data: Any, missing: object) -> tuple[Moments | None, Floats, Reading]:
+    """As ``read_first``, but of a table too large to hold, only its moments."""
     if isinstance(data, np.ndarray | list) or scipy.sparse.issparse(data):
-        return None, *read_matrix(data)
+        return None, *read_first(data, missing)
     from deconfounder.data.recipes import Recipe
     from deconfounder.data.streaming import Stream, is_streamed
 
     source = open_table(data)
     if not is_streamed(source, len(names := _named(source))):
-        return None, *read_matrix(source)
-    stream = Stream(source, Recipe(variables=names))
+        return None, *read_first(source, missing)
+    declared = Missing.of(missing, source.columns)
+    stream = Stream(declared.applied(source), Recipe(variables=names))
     if stream.gaps:
         name, count = stream.gaps.most_common(1)[0]
         raise InputError(
             f"Column {name!r} is missing in {count:,} rows. A table that is read in parts must be "
             "complete: leave out those rows, or fit a sample."
         )
-    stream.require_declared(Missing(), _emptying)
+    stream.require_declared(declared)
     require_usable(stream.rows, names)
-    return stream.moments, stream.rows, tuple(names)
+    reading = Reading(columns=tuple(names), ranges=stream.ranges, missing=as_given(missing))
+    return stream.moments, stream.rows, reading
 
 
 def require_usable(values: Floats, names: Sequence[Any] | None) -> None:
@@ -116,13 +166,8 @@ def require_usable(values: Floats, names: Sequence[Any] | None) -> None:
     require_variation(values, labels)
 
 
-def read_counts(
-    data: Any, names: Sequence[Any] | None = None, width: int | None = None
-) -> tuple[Counts, tuple[Any, ...] | None]:
+def read_counts(data: Any, names: Sequence[Any] | None, width: int | None = None) -> Counts:
     """Counts, kept sparse. An absent entry is zero, and a stored NaN is missing."""
-    found = None
-    if not scipy.sparse.issparse(data):
-        data, found = read_matrix(data, names, width)
     matrix = scipy.sparse.csr_array(data, dtype=np.float32, copy=True)
     _require_shape(matrix.shape, width)
     matrix.sum_duplicates()
@@ -138,11 +183,11 @@ def read_counts(
     ).any():
         column = int(matrix.indices[np.argmax(wrong)])
         raise InputError(
-            f"Column {found[column] if found else column!r} holds {matrix.data[wrong][0]:g}, but "
+            f"Column {names[column] if names else column!r} holds {matrix.data[wrong][0]:g}, but "
             "this model needs counts: whole numbers, 0 or more."
         )
     matrix.eliminate_zeros()
-    return Counts(matrix, missing), found
+    return Counts(matrix, missing)
 
 
 def _require_shape(shape: tuple[int, ...], width: int | None) -> None:

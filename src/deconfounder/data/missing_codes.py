@@ -31,6 +31,8 @@ _DEPTH = 12
 _MARGIN = 3
 # A scale ends abruptly, where a tail dwindles: at least this many rows hold its last value.
 _ABRUPT = 5
+# Two values show one step, which says little of where a third may lie: 5, 6 and 9 may be grades.
+_LONE_STEPS = 4
 
 
 def _trimmed(counts: pd.Series) -> pd.Series:
@@ -51,7 +53,9 @@ def _stands_apart(codes: Floats, n_rows: int, rest: Floats, n_last: int) -> bool
     """Both run from this end of the column inwards. ``n_last`` rows hold ``rest[0]``."""
     gap, steps = abs(codes[-1] - rest[0]), np.abs(np.diff(rest[: _DEPTH // 2]))
     is_scale = bool((steps == 1).all() and (n_last >= _ABRUPT or len(rest) == 2))
-    if not (np.isin(codes, _LEADING).any() or (is_scale and len(rest) == 2 and gap > 4)):
+    if len(rest) == 2 and codes[0] > 0 and gap <= _LONE_STEPS * steps[0]:
+        return False
+    if not (np.isin(codes, _LEADING).any() or (is_scale and len(rest) == 2 and gap > _LONE_STEPS)):
         return False
     if codes[0] <= -9 and rest[0] >= 0 and n_rows > 1:
         return True  # the only negative values of an amount, however widely it ranges
@@ -132,7 +136,8 @@ def require_known(
     ``ranges`` holds the least and the greatest fitted value of each column.
     """
     low, high = ranges
-    reach = _MARGIN * (high - low)
+    # A column that was constant shows no scale.
+    reach = np.where(high > low, _MARGIN * (high - low), np.inf)
     rows, places = np.nonzero((values < low - reach) | (values > high + reach))
     far = values[rows, places]
     if (is_code := np.isin(far, _LEADING)).any():

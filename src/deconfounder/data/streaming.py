@@ -34,6 +34,7 @@ from deconfounder.data.labels import near_duplicates
 from deconfounder.data.missing import Missing
 from deconfounder.data.missing_codes import declaring, ends, joined_ends, require_no_codes
 from deconfounder.data.names import Name
+from deconfounder.data.products import require_no_products
 from deconfounder.data.recipes import Part, Recipe
 from deconfounder.data.streamed_regression import (
     StreamedRegression,
@@ -135,7 +136,7 @@ class Stream:
             if survey.tally:
                 tally = tally + survey.tally if tally else survey.tally
         self.kinds, self.covariates, self.seed = sorted(kinds), samples[0].covariates, seed
-        self._starts, self._ranges = np.cumsum(sizes), column_ranges(np.vstack(ranges))
+        self._starts, self.ranges = np.cumsum(sizes), column_ranges(np.vstack(ranges))
         self._numbers = [*recipe.variables, *survey.measured]
         self.effective_rows = self.moments.weight**2 / (squared_weights or 1)
         counts, means, squares = np.swapaxes(spreads, 0, 1)
@@ -165,9 +166,14 @@ class Stream:
         self, missing: Missing, fix: Callable[[Name, str], str] = declaring
     ) -> None:
         """Refuse any code for a missing value."""
-        if names := [self._numbers[at] for at in missing.suspects(self._ranges, self._numbers)]:
+        if names := [self._numbers[at] for at in missing.suspects(self.ranges, self._numbers)]:
             parts = self._each(partial(_ends, self.recipe, names))
             require_no_codes(names, map(joined_ends, zip(*parts, strict=True)), fix)
+
+    def require_no_products(self) -> None:
+        """Of the first variable, in the sample as it was read."""
+        variables, names = self.recipe.variables, self.covariates.column_names
+        require_no_products(self._rows[:, 0], self._rows[:, len(variables) :], variables[0], names)
 
     def _parts(self, names: Sequence[Name], labels: Sequence[Name]) -> Any:
         assert self.source.parts

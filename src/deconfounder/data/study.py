@@ -18,6 +18,7 @@ from deconfounder.data.covariates import Covariates
 from deconfounder.data.labels import near_duplicates
 from deconfounder.data.missing import Missing
 from deconfounder.data.names import Name, as_names, assign_roles, expand, given_by_name
+from deconfounder.data.products import require_no_products
 from deconfounder.data.recipes import NO_WEIGHT, Recipe
 from deconfounder.data.streaming import Stream, is_streamed
 from deconfounder.data.summaries import require_rows_of_units
@@ -208,6 +209,8 @@ def read_study(
             source, recipe, treated if "treatment" in names else NotImplemented, stream_seed
         )
         stream.require_declared(declared)
+        if "treatment" in names:
+            stream.require_no_products()
         # A sample cannot stand for rows without any outcome, or for an outcome that few rows have.
         # Such a table is held after all.
         absent = (stream.gaps[name] for role in may_be_absent for name in names.get(role, ()))
@@ -259,6 +262,11 @@ def read_study(
         notes=list(dict.fromkeys(notes + encoder.notes + on_clusters)),
         is_file=source.is_file,
     )
+    if "treatment" in names:
+        own = study.covariates
+        require_no_products(
+            values["treatment"][:, 0], own.dense, names["treatment"][0], own.column_names
+        )
     return _varying(study, may_be_constant)
 
 

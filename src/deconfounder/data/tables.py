@@ -18,6 +18,10 @@ from deconfounder.wording import listed
 
 PART_CELLS = 1 << 22
 MOST_READ = 2_000_000_000
+# How many rows at the foot of a table may sum it up.
+_FOOT = 5
+# Totals that do not stand out count if an ordinary row would match them less often than this.
+_UNLIKELY = 1e-5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,10 +70,10 @@ def with_names(frame: pd.DataFrame, names: Sequence[Name]) -> pd.DataFrame:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Tally:
-    """The last row of some columns, and what the rows above it come to. Parts add up in order."""
+    """The first and last rows of some columns, and what the others come to. Parts add in order."""
 
     names: Sequence[Name]
-    last: Floats
+    ends: Floats  # the first row, and then the last few
     count: int
     total: Floats
     largest: Floats
@@ -77,54 +81,98 @@ class Tally:
 
     @classmethod
     def of(cls, names: Sequence[Name], values: Floats) -> "Tally":
-        above = np.where(np.isfinite(values[:-1]), values[:-1], 0.0)
+        foot = max(len(values) - _FOOT, 1)
+        body = np.where(np.isfinite(values[1:foot]), values[1:foot], 0.0)
         return cls(
             names=names,
-            last=values[-1].copy(),
-            count=len(above),
-            total=above.sum(axis=0),
-            largest=np.maximum(above.max(axis=0, initial=0), -above.min(axis=0, initial=0)),
-            nonzero=np.count_nonzero(above, axis=0),
+            ends=np.vstack([values[:1], values[foot:]]),
+            count=len(body),
+            total=body.sum(axis=0),
+            largest=np.maximum(body.max(axis=0, initial=0), -body.min(axis=0, initial=0)),
+            nonzero=np.count_nonzero(body, axis=0),
         )
 
     def __add__(self, later: "Tally") -> "Tally":
-        seam = Tally.of(self.names, np.array([self.last, later.last]))
+        seam = Tally.of(self.names, np.vstack([self.ends, later.ends]))
         return Tally(
             names=self.names,
-            last=later.last,
+            ends=seam.ends,
             count=self.count + seam.count + later.count,
             total=self.total + seam.total + later.total,
             largest=np.max([self.largest, seam.largest, later.largest], axis=0),
             nonzero=self.nonzero + seam.nonzero + later.nonzero,
         )
 
+    def compared(self, row: int, summed: slice) -> tuple[list[Name], Floats] | None:
+        """None unless this one of ``ends`` is the total of the body and the ``summed`` ends.
+
+        Otherwise the columns that plainly show it, and each one's chance of so close a match.
+        """
+        own = np.where(np.isfinite(self.ends[summed]), self.ends[summed], 0.0)
+        at = np.flatnonzero(np.isfinite(self.ends[row]))
+        value = self.ends[row, at]
+        size, gap = np.abs(value), np.abs((self.total + own.sum(axis=0))[at] - value)
+        largest = np.maximum(self.largest, np.abs(own).max(axis=0, initial=0))[at]
+        nonzero = (self.nonzero + np.count_nonzero(own, axis=0))[at]
+        is_outlier, is_fraction = size > 2 * largest, size % 1 > 0
+        # The total may be of more digits than the cells show. Only an outlier gets that doubt.
+        slack = (0.01 * is_outlier + 1e-6) * size + 0.1 * (
+            self.count + len(own)
+        ) ** 0.5 * is_fraction
+        # Or it may be of fewer.
+        unit = np.select([size == size.round(d) for d in range(7)], 0.1 ** np.arange(7), 1e-7)
+        if (gap > np.maximum(slack, unit / 2)).any():
+            return None
+        # A few small numbers can add up by chance, as can many of both signs.
+        fewest = np.where((gap <= 1e-6 * size) & is_fraction, 2, 5)
+        is_plain = is_outlier & (gap <= slack) & (nonzero > fewest)
+        is_telling = (gap <= unit / 2) & (size > 0) & (nonzero > 2)
+        chance = np.where(is_telling, unit / np.maximum(largest * nonzero**0.5, unit), 1.0)
+        return [self.names[each] for each in at[is_plain]], chance
+
 
 def _tallies(frame: pd.DataFrame) -> Iterator[Tally]:
-    """A column at a time, since the first one nearly always settles the matter."""
-    for at in np.flatnonzero([dtype.kind in "iuf" for dtype in frame.dtypes]):
-        values = frame.iloc[:, at].to_numpy(float, na_value=np.nan)
-        yield Tally.of([frame.columns[at]], values[:, None])
+    """Ever more columns at a time, since the first one nearly always settles the matter."""
+    places, width = np.flatnonzero([dtype.kind in "iuf" for dtype in frame.dtypes]), 1
+    while len(places):
+        block, places = frame.iloc[:, places[:width]], places[width:]
+        yield Tally.of(list(block.columns), block.to_numpy(float, na_value=np.nan))
+        width = min(4 * width, 1 + PART_CELLS // len(frame))
 
 
 def require_no_totals(tallies: Iterable[Tally]) -> None:
-    """A spreadsheet's row of totals would pass for one huge observation."""
-    totals = []
+    """A spreadsheet's row of totals would pass for one huge observation.
+
+    It may come first, or at the foot among means and the like.
+    """
+    # By the row among the ends and the end of those that it sums: columns, and a log chance.
+    found: dict[tuple[int, int], tuple[list[Name], float]] | None = None
     for tally in tallies:
-        for at in np.flatnonzero(np.isfinite(tally.last)).tolist():
-            size, gap = abs(tally.last[at]), abs(tally.total[at] - tally.last[at])
-            # The total may be of more digits than the cells show. Only an outlier gets that doubt.
-            is_outlier, is_fraction = size > 2 * tally.largest[at], bool(size % 1)
-            if gap > (0.01 * is_outlier + 1e-6) * size + 0.1 * tally.count**0.5 * is_fraction:
-                return
-            is_exact = gap <= 1e-6 * size
-            # A few small numbers can add up by chance.
-            by_chance = 2 if is_exact and is_fraction else 5
-            if tally.nonzero[at] > by_chance and (is_exact or is_outlier):
-                totals.append(tally.names[at])
-    if totals:
-        raise InputError(
-            f"The last row of the table holds the totals of {listed(totals, 3)}. Remove that row."
-        )
+        count = len(tally.ends)
+        if found is None:
+            pairs = [(row, stop) for row in range(count - 1, 0, -1) for stop in range(row, 0, -1)]
+            found = {pair: ([], 0.0) for pair in [*pairs, (0, count)]}
+        found = {
+            (row, stop): (names + match[0], log_chance + np.log(match[1]).sum())
+            for (row, stop), (names, log_chance) in found.items()
+            if (match := tally.compared(row, slice(int(row == 0), stop)))
+        }
+        if not found:
+            return
+    for (row, _), (names, log_chance) in (found or {}).items():
+        if names or log_chance < np.log(_UNLIKELY):
+            below, shown = count - 1 - row, listed(names, 3) if names else "its columns"
+            place = (
+                "The first row"
+                if not row
+                else "The last row"
+                if not below
+                else f"Row {below + 1} from the end"
+            )
+            raise InputError(
+                f"{place} of the table holds the totals of {shown}. Remove that row, and "
+                "any other that sums up the rest."
+            )
 
 
 def of_frame(frame: pd.DataFrame, is_file: bool = False) -> Source:

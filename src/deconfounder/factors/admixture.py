@@ -12,7 +12,7 @@ from deconfounder.core.cluster import using, warn_if_distributed
 from deconfounder.core.compiled import kernel, take_logs
 from deconfounder.core.latent.fixed_point import accelerate
 from deconfounder.core.linear.families import successes
-from deconfounder.data.matrices import read_matrix
+from deconfounder.data.matrices import read_first
 from deconfounder.errors import InputError
 from deconfounder.factors import genotypes
 from deconfounder.factors.settings import Fitted, Settings
@@ -105,7 +105,7 @@ class AdmixtureFit(Fitted):
     trials: int
 
     def _values(self, data: Any) -> Floats:
-        return read_matrix(data, self.columns, len(self.frequencies))[0]
+        return self.read_new(data, len(self.frequencies))
 
     def _packed(self, values: Floats, learn: bool) -> genotypes.Sides | None:
         if self.trials < 2 or not (cohort := genotypes.pack(values)):
@@ -188,11 +188,14 @@ class AdmixtureFit(Fitted):
 class Admixture(Settings):
     """``rank`` populations, for allele counts 0/1/2 or 0/1. The latent shares sum to one."""
 
-    def fit(self, data: Any, client: Any = None) -> AdmixtureFit:
+    def fit(self, data: Any, client: Any = None, *, missing: Any = None) -> AdmixtureFit:
         """A Dask ``client`` only reads Dask data. ``ancestry`` shares out the fit of a fileset."""
         with using(client):
             warn_if_distributed("Admixture of a table")
-            values, columns = read_matrix(data)
+            values, reading = read_first(data, missing)
+        return self._fit(values, reading.columns).read_as(reading)
+
+    def _fit(self, values: Floats, columns: tuple[Any, ...] | None) -> AdmixtureFit:
         self.require_rank(values.shape, min(*values.shape, 100))
         trials = 2 if (values > 1).any() else 1
         if trials == 2 and (cohort := genotypes.pack(values)):

@@ -13,7 +13,7 @@ from deconfounder.core.latent.factor_fit import Factors, Noise, fit_factors, lar
 from deconfounder.core.latent.factor_rows import Sample, infer_latent
 from deconfounder.core.linear.moments import moments_of
 from deconfounder.data.arguments import rank_or_auto, whole_number
-from deconfounder.data.matrices import read_matrix, read_moments_or_matrix, require_usable
+from deconfounder.data.matrices import read_moments_or_matrix, require_usable
 from deconfounder.factors.settings import Fitted
 
 
@@ -49,7 +49,7 @@ class GaussianFit(Fitted):
         return self.loadings.shape[1]
 
     def _centred(self, data: Any) -> Floats:
-        return read_matrix(data, self.columns, len(self.mean))[0] - self.mean
+        return self.read_new(data, len(self.mean)) - self.mean
 
     def _posterior(self, data: Any) -> tuple[Floats, Floats, Floats]:
         factors = Factors(loadings=self.loadings, noise=self.noise_variances)
@@ -87,13 +87,13 @@ class LinearModel:
         by_columns = n_columns - 1 if cls.noise == "equal" else largest_rank(n_columns)
         return max(min(by_columns, n_rows - 2), 0)
 
-    def fit(self, data: Any, client: Any = None) -> GaussianFit:
+    def fit(self, data: Any, client: Any = None, *, missing: Any = None) -> GaussianFit:
         """Fit by maximum likelihood to an array, frame or file. Entries may be missing.
 
         A table too large to hold is read in parts, on a Dask cluster if there is a ``client``.
         """
         with using(client):
-            moments, values, columns = read_moments_or_matrix(data)
+            moments, values, reading = read_moments_or_matrix(data, missing)
         shape = (moments.count, len(moments.mean)) if moments else values.shape
         rank_or_auto(
             self.rank, self.largest_rank(*shape), "{:,} rows of {:,} columns".format(*shape)
@@ -108,14 +108,14 @@ class LinearModel:
                 factors = fit_factors(covariance, self.rank, self.noise, tolerance=self.tolerance)
             mean = moments.mean
         else:
-            mean, factors = self._from_rows(values, columns)
+            mean, factors = self._from_rows(values, reading.columns)
         return GaussianFit(
             mean=mean,
             loadings=factors.loadings,
             noise_variances=factors.noise,
-            columns=columns,
+            columns=reading.columns,
             converged=factors.converged,
-        )
+        ).read_as(reading)
 
     def _from_rows(self, values: Floats, columns: tuple[Any, ...] | None) -> tuple[Floats, Factors]:
         require_usable(values, columns)

@@ -12,7 +12,7 @@ from deconfounder.core.latent.latent_traits import TraitState, first_coefficient
 from deconfounder.core.latent.support_points import Support, fit_support, normal_grid
 from deconfounder.core.linear.families import Families
 from deconfounder.data.genome.cohort import Cohort
-from deconfounder.data.matrices import read_matrix
+from deconfounder.data.matrices import read_first
 from deconfounder.factors import genotypes
 from deconfounder.factors.gaussian import GaussianLatent
 from deconfounder.factors.mixed import MixedFit, PointFit, encode_mixed, features
@@ -71,10 +71,11 @@ class LogisticFactorAnalysis(Settings):
             converged=sides.converged,
         )
 
-    def fit(self, data: Any, client: Any = None) -> PointFit | TraitFit:
+    def fit(self, data: Any, client: Any = None, *, missing: Any = None) -> PointFit | TraitFit:
         """With a Dask ``client``, its workers make the passes of a fit on a grid."""
         with using(client):
-            return self._fit(*read_matrix(data))
+            values, reading = read_first(data, missing)
+            return self._fit(values, reading.columns).read_as(reading)
 
     def _fit(self, values: Floats, columns: tuple[Any, ...] | None) -> PointFit | TraitFit:
         self.require_rank(values.shape, min(values.shape[1] - 1, len(values) - 2, 100))

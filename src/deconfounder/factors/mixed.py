@@ -9,7 +9,7 @@ import numpy as np
 from deconfounder.core.arrays import Floats
 from deconfounder.core.latent.support_points import Scorer, Support, fit_support
 from deconfounder.core.linear.families import POISSON, Families
-from deconfounder.data.matrices import read_matrix, require_usable
+from deconfounder.data.matrices import require_usable
 from deconfounder.errors import InputError
 from deconfounder.factors.settings import Fitted
 from deconfounder.wording import named
@@ -41,7 +41,7 @@ class MixedFit(Fitted):
     variances: Floats  # (1 or components, columns)
 
     def _values(self, data: Any) -> Floats:
-        return read_matrix(data, self.columns, self.coefficients.shape[1])[0]
+        return self.read_new(data, self.coefficients.shape[1])
 
     def _encoded(self, data: Any) -> tuple[Floats, Floats]:
         """New rows must be of the kinds that the first rows showed."""
@@ -151,4 +151,4 @@ class PointFit(MixedFit):
     def refit(self, data: Any) -> Self:
         encoded = self._encoded(data)
         support = fit_support(*encoded, self.families, [self._support], self.form == "mixture")
-        return self.of(support, self.form, self.points, self.families, self.columns)
+        return self.of(support, self.form, self.points, self.families, self.columns).read_as(self)

@@ -10,7 +10,7 @@ from deconfounder.core.blocks import serial_blas
 from deconfounder.core.cluster import using
 from deconfounder.core.latent.support_points import Support, fit_support
 from deconfounder.core.linear.families import Families
-from deconfounder.data.matrices import read_matrix
+from deconfounder.data.matrices import read_first
 from deconfounder.factors.mixed import PointFit, encode_mixed
 from deconfounder.factors.settings import Settings
 
@@ -23,10 +23,11 @@ class GaussianMixture(Settings):
     Real columns are normal with a variance for each group; others keep their type.
     """
 
-    def fit(self, data: Any, client: Any = None) -> PointFit:
+    def fit(self, data: Any, client: Any = None, *, missing: Any = None) -> PointFit:
         """With a Dask ``client``, its workers make the passes over the rows."""
         with using(client):
-            return self._fit(*read_matrix(data))
+            values, reading = read_first(data, missing)
+            return self._fit(values, reading.columns).read_as(reading)
 
     def _fit(self, values: Floats, columns: tuple[Any, ...] | None) -> PointFit:
         x, seen, families = encode_mixed(values, columns)

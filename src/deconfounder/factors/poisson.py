@@ -4,13 +4,14 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self
 
 import numpy as np
+import scipy.sparse
 from scipy.special import gammaln, xlogy
 
 from deconfounder.core.arrays import Floats
 from deconfounder.core.blocks import serial_blas
 from deconfounder.core.cluster import using, warn_if_distributed
 from deconfounder.core.latent.poisson import Counts, Gamma, Side
-from deconfounder.data.matrices import read_counts, read_matrix
+from deconfounder.data.matrices import Reading, read_counts, read_first
 from deconfounder.errors import InputError
 from deconfounder.factors.settings import Fitted, Settings
 from deconfounder.present.progress import announce
@@ -65,7 +66,10 @@ class PoissonFit(Fitted):
         return self.column_posterior.mean.astype(float)
 
     def _counts(self, data: Any) -> Counts:
-        return read_counts(data, self.columns, len(self.column_posterior.shape))[0]
+        width = len(self.column_posterior.shape)
+        if self.missing or not scipy.sparse.issparse(data):
+            data = self.read_new(data, width)
+        return read_counts(data, self.columns, width)
 
     def _first_rows(self, counts: Counts) -> Side:
         rank = self.column_posterior.shape.shape[1]
@@ -117,10 +121,7 @@ class PoissonFit(Fitted):
         return rng.poisson(self.reconstruct(latent)).astype(float)
 
     def log_likelihood(self, data: Any, latent: Floats) -> Floats:
-        counts, mean = (
-            read_matrix(data, self.columns, len(self.loadings))[0],
-            self.reconstruct(latent),
-        )
+        counts, mean = (self.read_new(data, len(self.loadings)), self.reconstruct(latent))
         return xlogy(counts, mean) - mean - gammaln(counts + 1)
 
 
@@ -135,11 +136,15 @@ class PoissonFactorization(Settings):
     def _prior(self, rng: np.random.Generator) -> RowPrior:
         return Activity()
 
-    def fit(self, data: Any, client: Any = None) -> PoissonFit:
+    def fit(self, data: Any, client: Any = None, *, missing: Any = None) -> PoissonFit:
         """A Dask ``client`` only reads Dask data: a pass would send it every row's factors."""
         with using(client):
             warn_if_distributed(type(self).__name__)
-            counts, columns = read_counts(data)
+            reading = Reading(columns=None)
+            # A sparse matrix may be too large to look through in full.
+            if missing is not None or not scipy.sparse.issparse(data):
+                data, reading = read_first(data, missing)
+        counts = read_counts(data, reading.columns)
         self.require_rank(counts.values.shape, min(max(counts.values.shape), 500))
         if not counts.values.nnz:
             raise InputError("Every count is zero, so there is nothing to factorise.")
@@ -156,7 +161,7 @@ class PoissonFactorization(Settings):
             column_posterior=Gamma(shape=shape, rate=rate),
             prior=self._prior(rng),
             tolerance=self.tolerance,
-            columns=columns,
+            columns=reading.columns,
             converged=False,
         )
-        return start.ascend(counts)
+        return start.ascend(counts).read_as(reading)

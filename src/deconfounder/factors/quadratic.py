@@ -9,7 +9,7 @@ from deconfounder.core.blocks import serial_blas
 from deconfounder.core.cluster import using
 from deconfounder.core.latent.latent_traits import first_coefficients
 from deconfounder.core.latent.support_points import Support, fit_support, normal_grid
-from deconfounder.data.matrices import read_matrix
+from deconfounder.data.matrices import read_first
 from deconfounder.factors.mixed import PointFit, encode_mixed, features
 from deconfounder.factors.settings import Settings
 
@@ -21,10 +21,11 @@ _STARTS = 6
 class QuadraticFactorModel(Settings):
     """Up to three standard normal factors, each with a linear and a squared term in each column."""
 
-    def fit(self, data: Any, client: Any = None) -> PointFit:
+    def fit(self, data: Any, client: Any = None, *, missing: Any = None) -> PointFit:
         """With a Dask ``client``, its workers make the passes over the rows."""
         with using(client):
-            return self._fit(*read_matrix(data))
+            values, reading = read_first(data, missing)
+            return self._fit(values, reading.columns).read_as(reading)
 
     def _fit(self, values: Floats, columns: tuple[Any, ...] | None) -> PointFit:
         x, seen, families = encode_mixed(values, columns)

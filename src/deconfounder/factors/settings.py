@@ -1,11 +1,12 @@
 """What the iteratively fitted models share."""
 
-from dataclasses import dataclass, fields
-from typing import Any
+from dataclasses import dataclass, fields, replace
+from typing import Self
 
 import numpy as np
 
 from deconfounder.data.arguments import rank_or_auto, whole_number
+from deconfounder.data.matrices import Reading
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,9 +27,11 @@ class Settings:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Fitted:
-    columns: tuple[Any, ...] | None  # their names, if the data had any
+class Fitted(Reading):
     converged: bool
+
+    def read_as(self, reading: Reading) -> Self:
+        return replace(self, ranges=reading.ranges, missing=reading.missing)
 
     def __post_init__(self) -> None:
         for field in fields(self):

@@ -8,6 +8,7 @@ import numpy as np
 from deconfounder import factors
 from deconfounder.core.arrays import Bools, Floats
 from deconfounder.data.genome.cohort import Cohort
+from deconfounder.data.matrices import already_screened
 from deconfounder.factors import genotypes
 from deconfounder.factors.protocol import FactorModel
 from deconfounder.genetics.structure import standardising_weights
@@ -39,7 +40,8 @@ def fit_substitute(cohort: Cohort, used: Bools, model: FactorModel) -> Substitut
         sides = fitter(cohort, used, model.rank, getattr(model, "seed", 0))
         return Substitute(latent=sides.people, n_variants=used.sum(), converged=sides.converged)
     counts = thinned(cohort, used, max(MOST_CELLS // cohort.n_people, 200))
-    fit = model.fit(counts)
+    with already_screened():
+        fit = model.fit(counts)
     latent = fit.infer(counts).mean
     if counts.shape[1] < used.sum():
         # The error of factors from some variants would confound all the others. So each variant

@@ -20,7 +20,7 @@ from deconfounder.core.linear.components import leading_components
 from deconfounder.core.linear.projection import COLLINEAR
 from deconfounder.core.linear.two_stage import WEAK
 from deconfounder.data.arguments import rank_or_auto
-from deconfounder.data.matrices import SCREENED
+from deconfounder.data.matrices import already_screened
 from deconfounder.data.study import Study
 from deconfounder.errors import InputError
 from deconfounder.present.parts import Page
@@ -144,10 +144,10 @@ def measure_confounder(study: Study, model: Any, rank: Any, published: bool, see
         table = pd.DataFrame(
             values, columns=labels([*study.names["controls"], *study.names["outcome"]], "control")
         )
-        table.attrs[SCREENED] = True
-        scores = [
-            settings.fit(table.iloc[:, part]).infer(table.iloc[:, part]).mean for part in parts
-        ]
+        with already_screened():
+            scores = [
+                settings.fit(table.iloc[:, part]).infer(table.iloc[:, part]).mean for part in parts
+            ]
         fitted = 0
     scores = [_standardised(z, count) for z in scores]
     width = min(z.shape[1] for z in scores)

@@ -13,7 +13,8 @@ from deconfounder.analyses.shared.least_squares import (
     independent_residuals,
     labels,
 )
-from deconfounder.core.linear.regression import Errors
+from deconfounder.core.arrays import Floats
+from deconfounder.core.linear.regression import Errors, critical_t
 from deconfounder.core.linear.two_stage import REFUTED, Proxies, ProxyFit
 from deconfounder.data.arguments import rank_or_auto, whole_number
 from deconfounder.data.study import Study
@@ -24,6 +25,7 @@ from deconfounder.wording import counted, named, p_value, percent
 
 MOST_PROXIES = 200
 _MOST_RANKS_SHOWN = 5
+_ROLES = ("treatment", "treatment_proxies", "outcome_proxies")
 
 
 def _rank(given: Any, n_near: int, n_far: int) -> int:
@@ -43,28 +45,57 @@ def _rank(given: Any, n_near: int, n_far: int) -> int:
     return n_far
 
 
+def _columns(study: Study) -> Floats:
+    return independent_residuals(
+        study,
+        study.projection,
+        np.hstack([study.values[role] for role in _ROLES]),
+        [name for role in _ROLES for name in study.names[role]],
+    )
+
+
+def _proxies(study: Study, columns: Floats) -> Proxies:
+    ends = [1, 1 + len(study.names["treatment_proxies"])]
+    treatment, instruments, measures = np.split(columns, ends, axis=1)
+    outcome = study.projection.residuals(study.values["outcome"])
+    return Proxies(outcome, treatment, instruments, measures, study.projection, study.clusters)
+
+
+def _with_other_rows(study: Study, fit: ProxyFit, rank: int, errors: Errors) -> ProxyFit:
+    """Rows that carry the second stage have bent the first too, so both are fitted without them."""
+    slopes = fit.slopes
+    if not slopes.widened[0]:
+        return fit
+    try:
+        rest = study.take(~np.isin(np.arange(study.n_rows), slopes.carriers[0]))
+        again = _proxies(rest, _columns(rest)).fit(rank, errors != "classical")
+    except InputError:  # the other rows have no estimate of their own
+        return fit
+    if again is None:
+        return fit
+    without, se = again.slopes.estimate, again.slopes.chosen("auto")[0]
+    widened = se + np.abs(slopes.estimate - without) / critical_t(slopes.df, 0.95)
+    return replace(fit, slopes=replace(slopes, without=without, widened=widened))
+
+
 def analyse(study: Study, given_rank: Any, errors: Errors, level: float) -> Result:
-    roles = ("treatment", "treatment_proxies", "outcome_proxies")
     near, far = study.names["treatment_proxies"], study.names["outcome_proxies"]
     rank, index = (
         _rank(given_rank, len(near), len(far)),
         labels(study.names["treatment"], "treatment"),
     )
-    projection, outcome = study.projection, study.values["outcome"]
-    columns = independent_residuals(
-        study,
-        projection,
-        np.hstack([study.values[role] for role in roles]),
-        [name for role in roles for name in study.names[role]],
+    columns, outcome = _columns(study), study.values["outcome"]
+    naive = checked_regression(
+        columns, outcome, study.names["outcome"], study.projection, study.clusters
     )
-    naive = checked_regression(columns, outcome, study.names["outcome"], projection, study.clusters)
-    treatment, instruments, measures = np.split(columns, [1, 1 + len(near)], axis=1)
-    proxies = Proxies(
-        projection.residuals(outcome), treatment, instruments, measures, projection, study.clusters
-    )
+    proxies = _proxies(study, columns)
     shown = min(max(proxies.shown, 1), rank)
     ranks = sorted({*range(1, min(len(near), len(far), _MOST_RANKS_SHOWN) + 1), shown, rank})
-    fits = {r: fit for r in ranks if (fit := proxies.fit(r, errors != "classical"))}
+    fits = {
+        r: _with_other_rows(study, fit, r, errors)
+        for r in ranks
+        if (fit := proxies.fit(r, errors != "classical"))
+    }
     if rank not in fits:
         raise InputError(
             f"Given the treatment and covariates, {named(near)} cannot predict {named(far)} at "
@@ -95,7 +126,7 @@ def analyse(study: Study, given_rank: Any, errors: Errors, level: float) -> Resu
         low, high = usual.interval(chosen.se[0], chosen.df[0], level)
         found["low"] = min(low, by_rank.loc[used, "low"])
         found["high"] = max(high, by_rank.loc[used, "high"])
-    everyone = labels([name for role in roles for name in study.names[role]], "column")
+    everyone = labels([name for role in _ROLES for name in study.names[role]], "column")
     effects = pd.DataFrame(
         {
             "naive": naive.slopes.estimate[0],
