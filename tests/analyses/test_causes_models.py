@@ -198,6 +198,15 @@ def test_an_argument_that_says_nothing_keeps_the_family(option):
     assert_allclose(other.effects["estimate"], plain.effects["estimate"], atol=0.01)
 
 
+def test_curvature_is_not_read_from_a_variational_posterior():
+    simulation = dc.simulate.many_causes(
+        4000, model="counts", n_causes=12, rank=1, effects="dense", seed=5
+    )
+    result = dc.many_causes(simulation.data, **simulation.roles)
+    assert "follow a PoissonFactorization" in words(result)
+    assert coverage(result, simulation.effects) >= 0.9
+
+
 def test_a_log_link_is_not_trusted_with_a_confounder_that_acts_through_the_rates():
     simulation = dc.simulate.many_causes(4000, model="counts", effects="dense", seed=7)
     assert coverage(dc.many_causes(simulation.data, **simulation.roles), simulation.effects) >= 0.9

@@ -125,10 +125,10 @@ def test_a_slope_that_is_not_the_effect_is_refused(fit, treatment, message):
     ("treatment", "product", "other"),
     [
         ("t", DATA["t"] * DATA["age"], "'age'"),
-        ("t", (1 - DATA["t"]) * (DATA["age"] - 50), "'age'"),
+        ("t", (1 - DATA["t"]) * (DATA["age"] - 40), "'age'"),
         ("t", DATA["t"] * (DATA["site"] == "north"), "'site"),
         ("b", (DATA["b"] * DATA["age"]).round(2), "'age'"),
-        ("b", DATA["b"] ** 2, "itself"),
+        ("b", (DATA["b"] + 1) ** 2, "itself"),
     ],
 )
 def test_a_product_that_was_computed_beforehand_is_refused(treatment, product, other):
@@ -141,6 +141,15 @@ def test_a_product_that_was_computed_beforehand_is_refused(treatment, product, o
         dc.sensitivity(
             pd.concat([data] * 5), treatment=treatment, outcome="y", covariates=["z", "age", "site"]
         )
+
+
+@pytest.mark.parametrize("has_cutoff", [False, True])
+def test_a_product_that_is_centred_gives_the_effect_at_its_centre(has_cutoff):
+    data = DATA.assign(t=1.0 * (DATA["age"] >= 55)) if has_cutoff else DATA
+    data = data.assign(z=data["t"] * (data["age"] - (55 if has_cutoff else data["age"].mean())))
+    result = dc.sensitivity(data, treatment="t", outcome="y", covariates=["age", "z"])
+    expected = smf.ols("y ~ t + age + z", data).fit().params["t"]
+    assert result.effects["naive"].iloc[0] == pytest.approx(expected)
 
 
 def test_other_products_and_chance_ones_are_covariates():

@@ -37,6 +37,15 @@ def test_effects_that_follow_the_loadings_defeat_the_intervals_but_not_the_bound
     assert np.mean([coverage(*r, "bound_low", "bound_high") for r in runs]) >= 0.98
 
 
+def test_the_models_errors_are_those_given_the_confounder():
+    data = all_confounder(3, n=20_000).assign(
+        y=lambda d: np.random.default_rng(1).normal(size=len(d))
+    )
+    result = dc.many_causes(data, causes=range(3), outcome="y", rank=1)
+    # With unit noise in the causes and the outcome, that variance is 1 / n.
+    assert result.fit.model.variance == pytest.approx(np.full(3, 1 / 20_000), rel=0.08)
+
+
 def test_the_bound_is_the_bias_of_an_outcome_that_is_all_confounder():
     rng = np.random.default_rng(0)
     hidden = rng.normal(size=100_000)

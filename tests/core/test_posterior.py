@@ -75,9 +75,10 @@ def test_intervals_are_the_quantiles_of_their_definition():
     sd = np.sqrt(model.variance + posterior.strength[:, None] * model.loading_variance)
     draws = model.naive - posterior.w @ model.loadings.T + sd * rng.standard_t(8, (300, 1000, 6))
     low, high, _, p = intervals(model, posterior.w, posterior.strength, np.arange(6), 0.95)
-    assert_allclose([low, high], np.quantile(draws, [0.025, 0.975], axis=(0, 1)), atol=0.015)
+    gaps = [low, high] - np.quantile(draws, [0.025, 0.975], axis=(0, 1))
+    assert np.abs(gaps / (high - low)).max() < 0.03
     share = (draws < 0).mean(axis=(0, 1))
-    assert_allclose(p, 2 * np.minimum(share, 1 - share), atol=0.005)
+    assert_allclose(p, 2 * np.minimum(share, 1 - share), rtol=0.05)
 
 
 def test_q_values_are_benjamini_and_hochbergs():
@@ -138,3 +139,39 @@ def test_an_error_that_all_loadings_share_is_not_their_own():
     mixing = np.eye(2) + rng.normal(0, 0.2, (400, 2, 2))
     draws = rng.normal(0, 5, (6, 2)) @ mixing + rng.normal(0, 0.1, (400, 6, 2))
     assert_allclose(loading_moments(draws, np.ones(6))[1], 0.01, rtol=0.2)
+
+
+def test_the_mode_is_not_drawn_to_a_minority_of_effects_that_follow_the_loadings():
+    for seed in range(8):
+        model, sizes = (
+            world(seed, np.zeros(1000)),
+            np.random.default_rng(seed).normal(1.5, 0.3, 1000),
+        )
+        truth = model.loadings[:, 0] * sizes * (np.arange(1000) < 300)
+        low, high, *_ = ends(replace(model, naive=model.naive + truth))
+        assert np.mean((low < truth) & (truth < high)) > 0.9
+
+
+def test_many_factors_do_not_make_a_spike_of_the_effects_that_they_fit():
+    rng, held = np.random.default_rng(0), []
+    for _ in range(6):
+        truth = rng.normal(0, 0.5, 320) * (rng.random(320) < 0.6)
+        loadings = rng.normal(size=(320, 50)) / 3
+        naive = truth + loadings @ rng.normal(size=50) / 9 + rng.normal(0, 0.04, 320)
+        low, high, *_ = ends(
+            replace(world(0, truth), naive=naive, loadings=loadings, most_missed=np.inf)
+        )
+        held.append((low < truth) & (truth < high))
+    assert np.mean(held) > 0.93
+
+
+def test_errors_beyond_the_factors_widen_the_intervals_more_than_they_pass_for_effects():
+    widths = []
+    for seed in range(8):
+        model, noise = (
+            world(seed, np.zeros(2000)),
+            np.random.default_rng([seed, 5]).standard_t(8, 2000),
+        )
+        widths.append(ends(replace(model, naive=model.naive + noise / 20, most_missed=np.inf))[2])
+    # The factors alone would give 0.041.
+    assert np.mean(widths) > 0.052

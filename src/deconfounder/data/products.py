@@ -14,6 +14,8 @@ _MOST_ROWS = 600
 _ROUNDING = 1e-4
 # What is left of a column is rounding error below this share of its sum of squares.
 _NOTHING = 1e-9
+# In sds. Rounding, and rows left out after centring, move a mean by about this much.
+_OFF_CENTRE = 0.05
 
 
 def _unit(columns: Floats, whole: Floats | float) -> Floats:
@@ -42,6 +44,21 @@ def _pairs(treatment: Floats, covariates: Floats) -> list[tuple[int, int]]:
     return [(product - 1, factor - 1) for product, factor in np.argwhere(is_product).tolist()]
 
 
+def _is_centred(treatment: Floats, product: Floats, factor: Floats) -> bool:
+    """Whether the product leaves the treatment's slope a meaning.
+
+    That is the effect where the product does not move with the treatment. At the factor's mean it
+    is the average effect (Lin 2013), and at a cutoff for treatment that of a discontinuity.
+    """
+    own, other = ((each - each.mean()) / each.std() for each in (treatment, factor))
+    design = np.column_stack([own, own * other, other, np.ones(len(own))])
+    slopes = np.linalg.lstsq(design, product)[0]
+    centre, is_high = -slopes[0] / slopes[1], own > 0
+    ends = sorted((other[arm].min(), other[arm].max()) for arm in (is_high, ~is_high))
+    is_cutoff = ends[0][1] - 1e-6 <= centre <= ends[1][0] + 1e-6
+    return bool(abs(centre) < _OFF_CENTRE or is_cutoff)
+
+
 def require_no_products(
     treatment: Floats, covariates: Floats, name: Name, names: Sequence[str]
 ) -> None:
@@ -56,9 +73,12 @@ def require_no_products(
         rows = np.concatenate([arm[:: 1 + 2 * len(arm) // _MOST_ROWS] for arm in arms])
     for product, factor in _pairs(treatment[rows], covariates[rows]):
         places, pair = ([product, factor], (0, 1)) if factor >= 0 else ([product], (0, -1))
-        if pair in _pairs(treatment, covariates[:, places]):
+        second = covariates[:, factor] if factor >= 0 else treatment
+        is_product = pair in _pairs(treatment, covariates[:, places])
+        if is_product and not _is_centred(treatment, covariates[:, product], second):
             other = repr(names[factor]) if factor >= 0 else "itself"
             raise InputError(
                 f"The covariate {names[product]!r} is the treatment {name!r} times {other}, so the "
-                f"treatment's one slope is not its effect. Leave out {names[product]!r}."
+                f"treatment's one slope is not its effect. Leave out {names[product]!r}, or centre "
+                "the factors at their means before you multiply them."
             )

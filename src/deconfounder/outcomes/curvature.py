@@ -19,9 +19,6 @@ from deconfounder.core.arrays import (
 from deconfounder.core.linear.components import leading_components
 from deconfounder.core.linear.projection import unexplained
 
-# A variational posterior bends the remainder, and no bootstrap sees that. In simulations it put w
-# out by about this share of its length.
-_APPROXIMATION_ERROR = 0.25
 _MOST_PAIRED = 20  # causes whose interactions are all tried
 
 
@@ -70,7 +67,6 @@ def fit_curvature(
     residuals: Floats,
     rivals: Floats,
     clusters: Ints | None,
-    is_exact: bool,
 ) -> Curvature:
     """From the remainder and its bootstrap replicates, whose spread is the factor model's error.
 
@@ -83,8 +79,6 @@ def fit_curvature(
     scores = _scores(remainder, rest, clusters)
     shifts = np.array([remainder.T @ (replicate @ w) for replicate in replicates]) - information @ w
     variance = scores.T @ scores + shifts.T @ shifts / len(shifts)
-    if not is_exact:
-        variance += _APPROXIMATION_ERROR**2 * min(float(w @ w), 1.0) * information @ information
     whiten = matrix_power(variance, -0.5)
 
     rivals = rivals[:, squared_norms(rivals.T) > 1e-8 * len(rivals)]

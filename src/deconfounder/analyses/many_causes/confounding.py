@@ -39,7 +39,8 @@ class Confounding:
     missed: float = 0.0  # the eigenvalue of a factor that the rank leaves out
     # The part of the substitute that is not linear in the causes, and its bootstrap replicates.
     curves: list[Floats] = field(default_factory=list)
-    is_exact: bool = False  # whether the posterior behind them can be trusted in detail
+    # An approximate posterior bends those curves in a way that no bootstrap sees.
+    is_exact: bool = False
 
 
 def standardising(posterior: Latent, directions: int | None = None) -> Floats:

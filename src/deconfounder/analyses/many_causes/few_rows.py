@@ -91,14 +91,11 @@ def _informing(study: Study) -> Floats:
 def row_model(study: Study, causes: Standardised, loadings: Floats, errors: Errors) -> RowModel:
     """``loadings`` are L for standardised causes and unit noise."""
     y = study.projection.residuals(study.values["outcome"])[:, 0]
-    y_sd, raw = np.sqrt(y @ y / causes.df), study.values["causes"]
+    y_sd = np.sqrt(y @ y / causes.df)
     if y_sd <= COLLINEAR * study.values["outcome"].std():
         raise InputError(f"The covariates determine {study.names['outcome'][0]!r}. Leave one out.")
     factors, singular, _ = np.linalg.svd(causes.times(loadings), full_matrices=False)
-    # Indicators and allele counts have natural units: a rare one is not expected to do more.
-    is_natural = np.isin(raw.data if scipy.sparse.issparse(raw) else raw, (0, 1, 2)).all()
-    size = causes.spread / np.sqrt(np.mean(causes.spread**2)) if is_natural else 1.0
-    columns = scipy.sparse.csc_array(causes.columns * size)
+    columns = scipy.sparse.csc_array(causes.columns)
     if errors == "auto" and (study.weights is not None or study.clusters is not None):
         errors = "robust"
     return RowModel(
@@ -109,7 +106,7 @@ def row_model(study: Study, causes: Standardised, loadings: Floats, errors: Erro
         covariates=causes.basis,
         factors=factors,
         signal=singular**2 / max(len(singular), 1),
-        scale=y_sd * size / causes.spread,
+        scale=y_sd / causes.spread,
         df=float(causes.df),
         clusters=study.clusters,
         informing=_informing(study),

@@ -37,7 +37,6 @@ from deconfounder.core.arrays import Bools, Floats
 from deconfounder.core.bias.evidence import Evidence
 from deconfounder.core.blocks import blas_for
 from deconfounder.core.latent.factor_rows import Sample
-from deconfounder.core.linear.families import Families
 from deconfounder.core.linear.projection import correlation_of
 from deconfounder.core.linear.regression import Errors
 from deconfounder.data.arguments import one_of
@@ -200,7 +199,7 @@ def _fit(everyone: Study, choices: Choices) -> CausesFit:
         bounding=None
         if confounding.bounding is None
         else _in_units(confounding.bounding, naive, spread),
-        own_scale=_own_scale(everyone, confounding, spread),
+        own_scale=spread * np.sqrt(confounding.noise) * confounding.orientation,
         residual_sd=naive.latent_sd,
         unique_share=1 / np.diag(np.linalg.inv(correlation_of(sample.rows))),
         count=count,
@@ -222,18 +221,11 @@ def _standardised_causes(study: Study, residuals: Floats | None = None) -> tuple
 
 
 def _in_units(loadings: Floats, naive: OutcomeRegression, spread: Floats) -> Floats:
-    """A single draw stands for all of them, so it takes the residual's sd at its upper limit."""
-    count = len(loadings)
-    shocks = np.random.default_rng(0).standard_normal(count) if count > 1 else np.array([2.0])
+    """With draws of the residual's sd, where that has an error of its own."""
+    count = max(len(loadings), 40 * bool(naive.latent_variance_se))
+    shocks = np.random.default_rng(0).standard_normal(count)
     sd = np.sqrt(np.abs(naive.latent_sd**2 + naive.latent_variance_se * shocks))
     return loadings * (sd[:, None] / spread)[..., None]
-
-
-def _own_scale(study: Study, confounding: Confounding, spread: Floats) -> Floats:
-    """Counts and indicators have natural units. Other causes are measured by their own noise."""
-    families = Families.of(study.values["causes"])
-    scale = spread * np.sqrt(confounding.noise) if families.is_normal.any() else families.scale
-    return scale * confounding.orientation
 
 
 def _evidence(
@@ -250,14 +242,15 @@ def _evidence(
     # Where a few rows blind the factor model to a cause, its loading may be the whole residual's.
     is_blind = is_dominated | (slopes.bounding > slopes.classical)
     scores = naive.scores(study.clusters) if errors.robust.any() else None
+    loadings = _in_units(confounding.loadings, naive, spread)
     return Evidence(
         naive=estimate,
         se=errors.se,
         df=errors.df,
         error_root=errors.root(estimate, correlation_of(naive.regression.influence), scores),
-        loadings=_in_units(confounding.loadings, naive, spread),
+        loadings=loadings,
         loading_error=is_blind * slopes.bounding * np.sqrt(slopes.df),
-        remainder=np.zeros(confounding.loadings.shape[:2]),
+        remainder=np.zeros(loadings.shape[:2]),
         exposed=np.zeros(len(spread), dtype=bool),
         n_draws=4000 if len(spread) <= 100 else 2000,
         seed=seed,
@@ -268,7 +261,7 @@ def _curvature(
     study: Study, naive: OutcomeRegression, confounding: Confounding, choices: Choices
 ) -> tuple[Curvature | None, Page]:
     if (
-        not confounding.curves
+        not confounding.is_exact
         or confounding.unidentified.all()
         or choices.linear_effects is False
         or choices.method != "auto"
@@ -277,16 +270,14 @@ def _curvature(
         return None, Page(
             checks=(
                 "`linear_effects` adds nothing here: it needs an identified non-linear factor "
-                "model.",
+                "model whose posterior is exact.",
             )
             if is_unused
             else ()
         )
     remainders = [naive.latent_sd * naive.free_of_regressors(curve) for curve in confounding.curves]
     rivals = naive.free_of_regressors(polynomial_terms(study.values["causes"]))
-    curvature = fit_curvature(
-        remainders, naive.regression.residuals[:, 0], rivals, study.clusters, confounding.is_exact
-    )
+    curvature = fit_curvature(remainders, naive.regression.residuals[:, 0], rivals, study.clusters)
     if not (choices.linear_effects or curvature.is_credible):
         sentence = (
             "Squares and interactions of the causes explain the outcome's curvature as well as "

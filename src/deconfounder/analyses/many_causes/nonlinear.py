@@ -18,6 +18,7 @@ from deconfounder.checks.predictive import Trial
 from deconfounder.core.arrays import Bools, Floats, Ints, aligned, matrix_power
 from deconfounder.core.blocks import map_blocks
 from deconfounder.core.latent.factor_rows import Sample
+from deconfounder.data.matrices import already_screened
 from deconfounder.data.study import Study
 from deconfounder.factors import FactorFit, Latent
 from deconfounder.factors.mixed import PointFit
@@ -29,7 +30,8 @@ _MOST_RESAMPLED = 20_000
 
 
 def _refit(trial: Trial, fit: Any, values: Floats) -> FactorFit:
-    return fit.refit(values) if hasattr(fit, "refit") else trial.model.fit(values)
+    with already_screened():
+        return fit.refit(values) if hasattr(fit, "refit") else trial.model.fit(values)
 
 
 def resample(clusters: Ints, rng: np.random.Generator) -> Ints:
