@@ -207,6 +207,12 @@ def test_curvature_is_not_read_from_a_variational_posterior():
     assert coverage(result, simulation.effects) >= 0.9
 
 
+def test_counts_are_compared_in_their_own_units():
+    simulation = dc.simulate.many_causes(4000, model="counts", effects="dense")
+    result = dc.many_causes(simulation.data, **simulation.roles, model="factor_analysis")
+    assert coverage(result, simulation.effects) >= 0.9
+
+
 def test_a_log_link_is_not_trusted_with_a_confounder_that_acts_through_the_rates():
     simulation = dc.simulate.many_causes(4000, model="counts", effects="dense", seed=7)
     assert coverage(dc.many_causes(simulation.data, **simulation.roles), simulation.effects) >= 0.9

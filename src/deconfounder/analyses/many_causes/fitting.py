@@ -37,6 +37,7 @@ from deconfounder.core.arrays import Bools, Floats
 from deconfounder.core.bias.evidence import Evidence
 from deconfounder.core.blocks import blas_for
 from deconfounder.core.latent.factor_rows import Sample
+from deconfounder.core.linear.families import NORMAL, POISSON, Families
 from deconfounder.core.linear.projection import correlation_of
 from deconfounder.core.linear.regression import Errors
 from deconfounder.data.arguments import one_of
@@ -199,7 +200,7 @@ def _fit(everyone: Study, choices: Choices) -> CausesFit:
         bounding=None
         if confounding.bounding is None
         else _in_units(confounding.bounding, naive, spread),
-        own_scale=spread * np.sqrt(confounding.noise) * confounding.orientation,
+        own_scale=_own_scale(everyone, confounding, spread),
         residual_sd=naive.latent_sd,
         unique_share=1 / np.diag(np.linalg.inv(correlation_of(sample.rows))),
         count=count,
@@ -226,6 +227,13 @@ def _in_units(loadings: Floats, naive: OutcomeRegression, spread: Floats) -> Flo
     shocks = np.random.default_rng(0).standard_normal(count)
     sd = np.sqrt(np.abs(naive.latent_sd**2 + naive.latent_variance_se * shocks))
     return loadings * (sd[:, None] / spread)[..., None]
+
+
+def _own_scale(study: Study, confounding: Confounding, spread: Floats) -> Floats:
+    """Counts keep their units: their noise grows with their loadings, so it is no neutral scale."""
+    trials = Families.of(study.values["causes"]).trials
+    are_counts = POISSON in trials and NORMAL not in trials
+    return confounding.orientation * (1.0 if are_counts else spread * np.sqrt(confounding.noise))
 
 
 def _evidence(
