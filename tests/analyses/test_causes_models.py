@@ -52,6 +52,7 @@ def test_many_binary_causes_get_their_rank_though_a_linear_model_needs_more():
     assert dc.choose_rank(simulation.data.iloc[:, :50]).rank > 3
     result = dc.many_causes(simulation.data, **simulation.roles)
     assert result.rank == 2 and "follow a LogisticFactorAnalysis" in words(result)
+    assert "curvature in the outcome is confounding" in words(result)
 
 
 def test_a_long_table_is_compared_on_a_sample_that_keeps_its_rarest_value():

@@ -21,6 +21,7 @@ from deconfounder.core.latent.factor_rows import Sample
 from deconfounder.data.matrices import already_screened
 from deconfounder.data.study import Study
 from deconfounder.factors import FactorFit, Latent
+from deconfounder.factors.logistic import TraitFit
 from deconfounder.factors.mixed import PointFit
 from deconfounder.present.parts import Page
 from deconfounder.present.progress import announce
@@ -90,6 +91,14 @@ class _Bias:
         return slopes @ whiten, posterior.mean @ to_unit @ whiten, noise, reach
 
 
+def _is_exact(fit: FactorFit, trial: Trial) -> bool:
+    """One or two logistic factors are variational only with so many columns that it is as good."""
+    if isinstance(fit, PointFit) and fit.form == "mixture":
+        return True
+    is_close = isinstance(fit, PointFit) or (isinstance(fit, TraitFit) and trial.model.rank <= 2)
+    return is_close and looks_normal(trial.latent, trial.model.rank)
+
+
 def nonlinear_confounding(
     study: Study, sample: Sample, spread: Floats, trial: Trial, unidentified: Bools, page: Page
 ) -> Confounding:
@@ -132,7 +141,6 @@ def nonlinear_confounding(
             posterior=posterior, reconstruct=lambda z: fit.reconstruct(z)[:, :size], fit=fit
         ),
         curves=list(curves),
-        is_exact=isinstance(fit, PointFit)
-        and (fit.form == "mixture" or looks_normal(trial.latent, trial.model.rank)),
+        is_exact=_is_exact(fit, trial),
         page=page.joined(Page(assumptions=tuple(sentences))),
     )
