@@ -1,4 +1,7 @@
-"""Seventeen genes and the weight of 287 mice, beside Miao and others' null-treatments estimates."""
+"""Seventeen genes and the weight of 287 mice, beside Miao and others' null-treatments estimates.
+
+Theirs are the naive ones less a bias, so they are set beside ours before shrinkage.
+"""
 
 import argparse
 
@@ -19,19 +22,19 @@ if __name__ == "__main__":
         result = dc.many_causes(mice, causes=genes, outcome="y", rank=rank)
         ours = result.effects
         print(f"\nrank={rank}: {result.rank} used\n")
-        print("| gene | naive | estimate | interval | bounds | Miao and others |")
+        print("| gene | naive | unshrunk | interval | bounds | Miao and others |")
         print("|" + " --- |" * 6)
         for gene, row in ours.iterrows():
             other = theirs.loc[gene]
             print(
-                f"| {gene} | {row['naive']:.1f} | {row['estimate']:.1f} | {row['low']:.1f} to "
+                f"| {gene} | {row['naive']:.1f} | {row['unshrunk']:.1f} | {row['low']:.1f} to "
                 f"{row['high']:.1f} | {row['bound_low']:.1f} to {row['bound_high']:.1f} | "
                 f"{other['esti']:.1f} ({other['X2.5.']:.1f} to {other['X97.5.']:.1f}) |"
             )
         other = theirs["esti"]
         print(
-            f"\nCorrelation {ours['estimate'].corr(other):.2f}; same sign "
-            f"{(np.sign(ours['estimate']) == np.sign(other)).sum()}; theirs inside our interval "
+            f"\nCorrelation {ours['unshrunk'].corr(other):.2f}; same sign "
+            f"{(np.sign(ours['unshrunk']) == np.sign(other)).sum()}; theirs inside our interval "
             f"{other.between(ours['low'], ours['high']).sum()} and bounds "
             f"{other.between(ours['bound_low'], ours['bound_high']).sum()}, of {len(genes)}."
         )

@@ -102,7 +102,12 @@ def test_a_streamed_sensitivity_analysis_is_the_same(table, in_parts, file, opti
 @pytest.mark.parametrize("name", ["many_outcomes", "many_causes"])
 def test_streamed_factor_bounds_are_the_same_to_sampling_error(table, in_parts, name):
     options = {"covariates": ["age", "site"], "rank": "auto"}
-    options |= {"standardize": True} if name == "many_outcomes" else {"model": "factor_analysis"}
+    # A default strength has the simulation error of its posterior, as well.
+    options |= (
+        {"standardize": True, "r2": 0.3}
+        if name == "many_outcomes"
+        else {"model": "factor_analysis"}
+    )
     held = ANALYSES[name](table[0], **options)
     in_parts()
     streamed = ANALYSES[name](table[1] / "t.parquet", **options)
@@ -198,7 +203,7 @@ def test_a_row_of_totals_is_judged_alike_whole_and_in_parts(table, in_parts, tmp
     for start in (lambda: None, in_parts):
         start()
         assert "6,001 rows" in words(ANALYSES["sensitivity"](tmp_path / "chance.csv"))
-        with pytest.raises(dc.InputError, match="holds the totals of 't' and 'a'"):
+        with pytest.raises(dc.InputError, match="last row of the table holds the totals of 't'"):
             ANALYSES["sensitivity"](tmp_path / "small.csv")
 
 

@@ -152,7 +152,7 @@ def test_wide_causes(row, reference):
 def test_mouse_obesity(study, reference):
     reference("mouse_obesity/micedata.csv")
     (genes,) = study("mouse_obesity")
-    assert genes["estimate"].corr(genes["Miao and others"]) > 0.8
+    assert genes["unshrunk"].corr(genes["Miao and others"]) > 0.95
 
 
 def test_nonlinear_causes(row):
