@@ -116,6 +116,9 @@ class LinearStructure:
             draws = self.posterior(rank, standard)
             shortfall = np.maximum(1 / self.column_counts - 1 / self.covariance(rank).count, 0)
             return draws, np.sqrt(draws.noise.mean(axis=0) * shortfall)
+        return self.about_mode(rank)
+
+    def about_mode(self, rank: int) -> tuple[FactorDraws, Floats]:
         mode = self.mode(rank)
         # A loading is a regression on factors that are known only this well.
         known = 1 - 1 / np.linalg.eigvalsh(mode.latent_precision).min(initial=np.inf)

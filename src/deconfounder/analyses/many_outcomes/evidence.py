@@ -168,7 +168,8 @@ class EvidenceBuilder:
             )
             fitted = self._no_factors()
             if choice.rank:
-                fitted = self._evidence(*structure.uncertain(choice.rank, ROUGH))
+                # Chains mix badly for a model that does not fit.
+                fitted = self._evidence(*structure.about_mode(choice.rank))
             model = self._model(fitted, choice.missed)
             return Chosen(
                 self._any_factors(fitted),
