@@ -64,9 +64,8 @@ def _blank_codes(matrix: Any, names: Sequence[Name], missing: Missing) -> None:
     ranges = np.zeros((2, len(names)))
     for at, name in enumerate(names):
         if len(own := matrix.data[matrix.indptr[at] : matrix.indptr[at + 1]]):
-            if (given := missing.by_column.get(name)) != () and (given or missing.everywhere):
-                declared = (*(given or ()), *missing.everywhere)
-                own[np.isin(own, [code for code in declared if isinstance(code, float)])] = np.nan
+            if declared := [code for code in missing.codes(name) if isinstance(code, float)]:
+                own[np.isin(own, declared)] = np.nan
             ranges[:, at] = np.fmin.reduce(own, initial=0), np.fmax.reduce(own, initial=0)
     for at in sorted({*missing.suspects(ranges, names), *np.flatnonzero(np.isinf(ranges).any(0))}):
         require_finite(column := matrix[:, [at]].toarray(), [names[at]])

@@ -105,19 +105,18 @@ class Missing:
                 by_column[name] = by_column.get(name, ()) + own
         return cls(everywhere=tuple(everywhere), by_column=by_column)
 
+    def codes(self, name: Name, is_id: bool = False) -> tuple[float | str, ...]:
+        is_spared = is_id or self.by_column.get(name) == ()
+        return self.by_column.get(name, ()) + (() if is_spared else self.everywhere)
+
     def applied(self, source: Source, ids: Collection[Name] = ()) -> Source:
         """The source without the codes. Columns of ``ids`` lose only those given for them."""
         if not self.everywhere and not any(self.by_column.values()):
             return source
 
-        def codes(name: Name) -> tuple[float | str, ...]:
-            is_spared = name in ids or self.by_column.get(name) == ()
-            return self.by_column.get(name, ()) + (() if is_spared else self.everywhere)
-
         def change(at: list[int], labels: list[int]) -> Callable[[pd.DataFrame], pd.DataFrame]:
-            return partial(
-                _blank, [codes(source.columns[a]) for a in at], [a in labels for a in at]
-            )
+            codes = [self.codes(source.columns[a], source.columns[a] in ids) for a in at]
+            return partial(_blank, codes, [a in labels for a in at])
 
         def parts(at: list[int], labels: list[int]) -> Any:
             assert source.parts

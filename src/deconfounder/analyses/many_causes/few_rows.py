@@ -8,6 +8,7 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse
 
+from deconfounder.analyses.shared.least_squares import errors_for
 from deconfounder.core.arrays import Floats, squared_norms, summing_matrix
 from deconfounder.core.bias.evidence import Evidence
 from deconfounder.core.bias.rows import RowModel, RowPosterior
@@ -96,8 +97,6 @@ def row_model(study: Study, causes: Standardised, loadings: Floats, errors: Erro
         raise InputError(f"The covariates determine {study.names['outcome'][0]!r}. Leave one out.")
     factors, singular, _ = np.linalg.svd(causes.times(loadings), full_matrices=False)
     columns = scipy.sparse.csc_array(causes.columns)
-    if errors == "auto" and (study.weights is not None or study.clusters is not None):
-        errors = "robust"
     return RowModel(
         values=columns.data,
         places=columns.indices.astype(np.int32),
@@ -110,7 +109,7 @@ def row_model(study: Study, causes: Standardised, loadings: Floats, errors: Erro
         df=float(causes.df),
         clusters=study.clusters,
         informing=_informing(study),
-        errors=errors,
+        errors=errors_for(study, errors),
     )
 
 

@@ -151,9 +151,9 @@ def fit_wide(
     announce("Averaging over the effects and the confounding")
     fit = fit_rows(rows, np.zeros(len(index), dtype=bool), 1.0, seed)
 
-    y_sd = np.linalg.norm(study.projection.residuals(study.values["outcome"])) / np.sqrt(causes.df)
+    y_sd = rows.scale[0] * causes.spread[0]
     w = np.linalg.lstsq(rows.factors.T @ causes.times(loadings), fit.confounding)[0]
-    loadings = loadings * (y_sd / causes.spread)[:, None]
+    loadings = loadings * rows.scale[:, None]
     is_dominated, dominated = dominated_columns(study, "causes")
     debiased = debiased_evidence(fit, seed)
     evidence = replace(

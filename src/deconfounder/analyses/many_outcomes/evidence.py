@@ -16,7 +16,7 @@ from deconfounder.core.bias.evidence import Evidence, compact_root
 from deconfounder.core.bias.model import BiasModel, loading_moments
 from deconfounder.core.latent.factor_fit import Factors, moderated_noise
 from deconfounder.core.linear.projection import correlation_of, unit_columns
-from deconfounder.core.posterior.factor_posterior import ROUGH, STRICT, FactorDraws
+from deconfounder.core.posterior.factor_posterior import ROUGH, FactorDraws
 from deconfounder.data.study import Study
 from deconfounder.errors import ConvergenceError
 from deconfounder.wording import named
@@ -178,7 +178,7 @@ class EvidenceBuilder:
                 None,
                 (sentence,),
             )
-        draws, loading_error = structure.uncertain(choice.rank, STRICT)
+        draws, loading_error = structure.uncertain(choice.rank)
         unidentified = self.basis.expand(1.0 * structure.unidentified(choice.rank)[None], 2)[0] > 0
         sentence = (
             f"A factor needs three outcomes, and one rests on {named(index[unidentified])} with at "

@@ -50,23 +50,25 @@ class OutcomesFit:
     derived: Ints = field(default_factory=lambda: np.zeros(0, dtype=int))
     parts: Floats | None = None
 
-    def _wholes(self, chosen: Ints, of_all_parts: bool) -> Ints:
-        """The derived outcomes with any of their parts among these, or with all of them."""
+    @property
+    def _implied_nulls(self) -> Ints:
+        """The outcomes that are made of nulls alone."""
         if self.parts is None:
-            return chosen[:0]
-        is_part, is_chosen = self.parts != 0, np.isin(np.arange(len(self.index)), chosen)
-        if not of_all_parts:
-            return self.derived[(is_part & is_chosen).any(axis=1)]
+            return self.derived
         # A whole can also have an effect of its own, which its regression shows exactly.
         naive = self.by_rank[self.rank].naive
         is_plain = (
             np.abs(naive[self.derived] - self.parts @ naive) < self.naive_se[self.derived] / 2
         )
-        return self.derived[(~is_part | is_chosen).all(axis=1) & is_plain]
+        return self.derived[~np.delete(self.parts, self.nulls, axis=1).any(axis=1) & is_plain]
 
     @property
     def _own_confounders(self) -> Ints:
-        return np.union1d(self.whole_residual, self._wholes(self.whole_residual, False))
+        """The outcomes whose whole residual may be confounding, and any that are made from them."""
+        if self.parts is None:
+            return self.whole_residual
+        wholes = self.derived[self.parts[:, self.whole_residual].any(axis=1)]
+        return np.union1d(self.whole_residual, wholes)
 
     def evidence(self, rank: int) -> Evidence:
         evidence = self.by_rank[rank]
@@ -80,7 +82,7 @@ class OutcomesFit:
             unidentified |= self.unidentified
         model = self.models[rank] if self.models and self.method == "auto" else None
         # A whole that is made of nulls is one too, and adds no evidence to theirs.
-        implied = self._wholes(self.nulls, True)
+        implied = self._implied_nulls
         nulls = np.setdiff1d(self.nulls, implied)
         answer = Answer.of(
             self.evidence(rank), model, unidentified, nulls, self.strength, self.level

@@ -215,9 +215,14 @@ def require_errors(errors: Errors, cluster: object) -> None:
         raise InputError("Classical errors ignore clusters. Leave out `errors` or `cluster`.")
 
 
+def errors_for(study: Study, errors: Errors) -> Errors:
+    """Weights and clusters leave `auto` no choice."""
+    is_plain = study.clusters is None and study.weights is None
+    return "robust" if errors == "auto" and not is_plain else errors
+
+
 def choose_errors(study: Study, slopes: Slopes, errors: Errors, index: pd.Index) -> StandardErrors:
-    if errors == "auto" and (study.clusters is not None or study.weights is not None):
-        errors = "robust"
+    errors = errors_for(study, errors)
     if (blind := np.isinf(slopes.pooled)).any():
         raise InputError(
             f"{naive_title(index, int(blind.argmax()))} compares whole clusters, and the "

@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit, stdtr, stdtrit
+from scipy.special import expit, stdtr
 
 from deconfounder.core.arrays import Bools, Floats, Ints, settled, signs, squared_norms
 from deconfounder.core.bias import mode, particles
 from deconfounder.core.bias.model import BiasModel, Fit, Prior, Rows
 from deconfounder.core.blocks import map_blocks
+from deconfounder.core.linear.regression import critical_t
 from deconfounder.core.roots import first_crossing
 
 # With more effects the posterior is close to normal, and sampling it is slow.
@@ -181,7 +182,7 @@ def intervals(model: BiasModel, w: Floats, strength: Floats, rows: Ints, level: 
     centres, scales = _components(model, w, strength, rows)
     df, tail, scales = model.df[rows], (1 - level) / 2, scales + 1e-300
     levels, which = np.unique(df, return_inverse=True)
-    margins = stdtrit(levels, 1 - tail)[which] * scales
+    margins = critical_t(levels, level)[which] * scales
 
     def lower_end(sign: float) -> Floats:
         own = sign * centres - margins
