@@ -19,9 +19,9 @@ import pandas as pd
 from arviz_stats.base import array_stats
 from timing import DATA, beside, best_of
 
-from deconfounder.core.latent.covariance import Covariance
-from deconfounder.core.posterior import factor_density
-from deconfounder.core.posterior.factor_posterior import CHAINS, FactorSampler
+from deconfounder.factors.linear import density as factor_density
+from deconfounder.factors.linear.posterior import CHAINS, FactorSampler
+from deconfounder.numerics.covariance import Covariance
 
 RANK, SIZE = 5, 10
 jax.config.update("jax_enable_x64", True)

@@ -9,7 +9,7 @@ import statsmodels.api as sm
 from timing import beside, best_of
 
 import deconfounder as dc
-from deconfounder.analyses.shared.least_squares import regress_outcomes
+from deconfounder.confounding.naive import regress_outcomes
 from deconfounder.data.study import read_study
 
 ROWS = 10_000

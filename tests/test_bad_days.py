@@ -143,7 +143,7 @@ def test_a_full_disk_harms_no_file():
 
 
 @pytest.mark.parametrize(
-    "stage", ["analyses.sensitivity.fitting.from_study", "present.html.render_report"]
+    "stage", ["outcomes.single.fitting.from_study", "report.html.render_report"]
 )
 def test_an_interrupt_leaves_nothing_behind(stage):
     """While fitting, it must work even inside compiled code, which never looks for signals."""
@@ -189,7 +189,7 @@ def test_kernels_run_where_nothing_can_be_cached():
         from numba.core import caching
         caching.CacheImpl._locator_classes = []
         import numpy as np
-        from deconfounder.core.compiled import dot
+        from deconfounder.numerics.compiled import dot
         print(dot(np.ones(3), np.arange(3.0)))
     """
     assert python(code).communicate(timeout=100)[0].endswith("3.0\n")
@@ -199,7 +199,7 @@ def test_kernels_run_where_the_cache_is_full(tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
     code = """
         import resource, numpy as np
-        from deconfounder.core.compiled import dot
+        from deconfounder.numerics.compiled import dot
         resource.setrlimit(resource.RLIMIT_FSIZE, (50, 50))
         print(dot(np.ones(3), np.arange(3.0)))
     """

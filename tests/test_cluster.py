@@ -14,11 +14,10 @@ from support import ANALYSES, survey, words
 
 import deconfounder as dc
 from deconfounder.cli import main
-from deconfounder.core import cluster
-from deconfounder.core.latent import support_points
 from deconfounder.data import streaming
 from deconfounder.data.files import text_files
-from deconfounder.factors import quadratic
+from deconfounder.factors.models import quadratic, support_points
+from deconfounder.numerics import cluster
 
 
 @pytest.fixture(scope="module")

@@ -1,11 +1,14 @@
 """Run each page's Python blocks and `deconfounder` commands, in order, in an empty folder."""
 
+import doctest
+import inspect
 import re
 import shlex
 from pathlib import Path
 
 import pytest
 
+import deconfounder as dc
 from deconfounder import cli
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -25,3 +28,26 @@ def test_examples_run_and_links_lead_somewhere(page, tmp_path, monkeypatch):
                 cli.main(shlex.split(line, comments=True)[1:])
     links = re.findall(r"\]\((?!http|#)([^)#]+)", text)
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def documented():
+    """Each public function, by its name."""
+    for name in dc.__all__:
+        if inspect.isfunction(found := getattr(dc, name)):
+            yield name, found
+    for module in (dc.simulate, dc.datasets):
+        for name, found in inspect.getmembers(module, inspect.isfunction):
+            if name in getattr(module, "__all__", ["nhanes"]):
+                yield f"{module.__name__.rpartition('.')[2]}.{name}", found
+
+
+@pytest.mark.parametrize("name", dict(documented()))
+def test_each_public_function_says_what_it_returns_and_its_example_runs(
+    name, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    text = inspect.getdoc(dict(documented())[name])
+    assert text.index("\nReturns\n---") < text.index("\nExamples\n---")
+    example = doctest.DocTestParser().get_doctest(text, {"dc": dc}, name, None, 0)
+    failed, attempted = doctest.DocTestRunner().run(example)
+    assert attempted and not failed

@@ -9,11 +9,11 @@ import scipy.sparse
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from deconfounder.analyses.check import choose_rank
-from deconfounder.core.arrays import Floats
 from deconfounder.data.matrices import Reading, already_screened, read_first
 from deconfounder.errors import InputError
 from deconfounder.factors import PPCA, FactorAnalysis, FactorModel
+from deconfounder.factors.checks import choose_rank
+from deconfounder.numerics.arrays import Floats
 from deconfounder.wording import listed
 
 

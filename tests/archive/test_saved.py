@@ -70,7 +70,7 @@ def test_files_saved_by_earlier_releases_open(path, tmp_path):
     expected = expected.fillna(dict.fromkeys(text, ""))
     pd.testing.assert_frame_equal(table.reset_index(drop=True), expected.reset_index(drop=True))
     result.report(tmp_path / "report.html")
-    if hasattr(result.fit, "assuming"):
+    if hasattr(result, "assuming"):
         # The stored fit still answers. Estimators may improve, but its bounds are fixed by it.
         gaps = result.assuming().effects.filter(like="bound_") - result.effects.filter(
             like="bound_"
@@ -98,7 +98,7 @@ DAMAGE = {
     "not a result": lambda path: write_zip(path, "notes.txt", "hello"),
     "version 99.*Upgrade": lambda path: rewrite(path, lambda d: d.update(version=99)),
     "damaged": lambda path: rewrite(path, lambda d: d["content"].update(name="Popen")),
-    "Page.tables has the wrong type": lambda path: rewrite(
+    "page.tables is not of the type": lambda path: rewrite(
         path, lambda d: d["content"]["fields"]["page"]["fields"].update(tables=[None])
     ),
     "damaged or not a result saved": lambda path: rewrite(

@@ -9,8 +9,8 @@ import pytest
 from support import ENTRANCES, ROW_ANALYSES, assert_same_effects, survey, words
 
 import deconfounder as dc
-from deconfounder.data.genome.chromosomes import are_autosomes, ordered_chromosomes
-from deconfounder.data.periods import ordered_periods
+from deconfounder.genetics.files.chromosomes import are_autosomes, ordered_chromosomes
+from deconfounder.panels.periods import ordered_periods
 
 analyse = ROW_ANALYSES["sensitivity"]
 DATA = survey().assign(age=lambda d: d["age"].round().astype(int), t=lambda d: d["t"].astype(int))

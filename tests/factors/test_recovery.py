@@ -9,7 +9,8 @@ from sklearn import mixture
 
 import deconfounder as dc
 from deconfounder import factors
-from deconfounder.core.latent.poisson import Counts, Gamma, Side
+from deconfounder.factors.models.poisson_steps import Gamma, Side
+from deconfounder.numerics.cells import Counts
 
 
 def matched(found, truth):

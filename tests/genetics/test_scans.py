@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import deconfounder as dc
-from deconfounder.core import block_cache
 from deconfounder.genetics import mixed
+from deconfounder.numerics import block_cache
 
 
 def inflation(p):

@@ -15,7 +15,7 @@ from cyclopts import Parameter
 from deconfounder.errors import InputError
 
 if TYPE_CHECKING:
-    from deconfounder.results import Result
+    from deconfounder.report.result import Result
 
 
 @Parameter(name="*", group="Output")
@@ -42,9 +42,9 @@ class Outputs:
 
     def check(self, inputs: Iterable[object]) -> None:
         """Find what would fail, or overwrite something needed, before the fit."""
-        from deconfounder.archive.atomic import require_writable
         from deconfounder.data.files.filesets import files_among
-        from deconfounder.results.result import table_format
+        from deconfounder.report.atomic import require_writable
+        from deconfounder.report.result import table_format
 
         if self.out:
             table_format(self.out)
@@ -56,7 +56,7 @@ class Outputs:
             raise InputError("Two outputs have the same path. Give each its own.")
 
     def deliver(self, result: "Result") -> None:
-        from deconfounder.present.text import render_table
+        from deconfounder.report.text import render_table
 
         # The fit is saved first, so that no later mistake loses it.
         if self.save:
@@ -120,7 +120,7 @@ def as_command(analysis: Callable[..., "Result"]) -> Callable[..., None]:
     command.__doc__ = re.sub(
         r"(?<=\n    )(.+\n    )+",
         lambda lines: lines[0].replace("\n    ", " "),
-        inspect.getdoc(analysis) or "",
+        (inspect.getdoc(analysis) or "").partition("\n\nReturns\n")[0],
     )
     return command
 
@@ -133,7 +133,7 @@ def show(file: Path, /, *, outputs: Outputs = SCREEN_ONLY) -> None:
     file
         A result saved with --save.
     """
-    from deconfounder.analyses.saved import load
+    from deconfounder.report.result import load
 
     outputs.check([file])
     outputs.deliver(load(file))

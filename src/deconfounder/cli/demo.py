@@ -13,12 +13,12 @@ def demo(*, seed: int = 0) -> None:
     seed
         Which simulated data to use.
     """
-    from deconfounder.analyses.shared.bounds import COLUMNS
-    from deconfounder.present.text import WIDTH, render_text
+    from deconfounder.confounding.tables import COLUMNS
+    from deconfounder.report.text import WIDTH, render_text
 
     causes = dc.simulate.many_causes(n_causes=12, seed=seed)
     outcomes = dc.simulate.many_outcomes(seed=seed)
-    runs = [
+    runs: list[tuple[dc.simulate.Simulation, dc.ManyCausesResult | dc.ManyOutcomesResult]] = [
         (causes, dc.many_causes(causes.data, **causes.roles)),
         (outcomes, dc.many_outcomes(outcomes.data, **outcomes.roles)),
     ]

@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from deconfounder.analyses.shared import parameters as p
+from deconfounder.data import parameters as p
 
 if TYPE_CHECKING:
-    from deconfounder.results import Result
+    from deconfounder.graph.identify import Identification
 
 
 def identify(
@@ -21,7 +21,7 @@ def identify(
     outcome_proxies: p.Columns = (),
     hidden: p.Columns = (),
     selection: p.Columns = (),
-) -> "Result":
+) -> "Identification":
     """Which analysis a causal graph allows, or which node or arrow defeats them all.
 
     Parameters
@@ -49,7 +49,7 @@ def identify(
     selection
         The node that decides which rows are seen.
     """
-    from deconfounder.graph import Graph
+    from deconfounder.graph.diagram import Graph
 
     return Graph(graph, hidden=hidden, selection=selection).identify(
         treatment,

@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING
 
 from cyclopts import App
 
-from deconfounder.analyses.recommender import recommender
 from deconfounder.cli.commands import SCREEN_ONLY, Outputs, as_command, stopping_at_once
 from deconfounder.errors import InputError
+from deconfounder.ratings import recommender
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from deconfounder.analyses.recommender.result import Recommender
+    from deconfounder.ratings.result import Recommender
 
 
 def _open(model: Path, new_users: Path | None) -> "Recommender":
-    from deconfounder.analyses.recommender.result import Recommender
-    from deconfounder.analyses.saved import load
+    from deconfounder.ratings.result import Recommender
+    from deconfounder.report.result import load
 
     result = load(model)
     if not isinstance(result, Recommender):
@@ -31,9 +31,9 @@ def _open(model: Path, new_users: Path | None) -> "Recommender":
 
 
 def _deliver(frame: "pd.DataFrame", out: Path | None) -> None:
-    from deconfounder.present.cells import as_text
-    from deconfounder.present.parts import Page, Table
-    from deconfounder.results import Result
+    from deconfounder.report.formatting import as_text
+    from deconfounder.report.page import Page, Table
+    from deconfounder.report.result import Result
     from deconfounder.wording import counted
 
     if unknown := frame.iloc[:, -1].sum():

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from deconfounder.core.arrays import Bools, Floats, Ints
-from deconfounder.core.column_summaries import column_ranges
 from deconfounder.data.files.spelling import parse_numbers, tidy_text
 from deconfounder.data.labels import ValueLabel, near_duplicates
 from deconfounder.data.names import Name
 from deconfounder.errors import InputError
+from deconfounder.numerics.arrays import Bools, Floats, Ints
+from deconfounder.numerics.column_summaries import column_ranges
 from deconfounder.wording import counted, listed
 
 _ANSWERS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}

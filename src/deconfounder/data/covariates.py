@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from deconfounder.core.arrays import Bools, Floats, Ints, renumbered
 from deconfounder.data import columns
 from deconfounder.data.formulas import require_arithmetic
 from deconfounder.data.labels import near_duplicates
 from deconfounder.data.matrices import MOST_CELLS
 from deconfounder.data.names import Name, as_names
 from deconfounder.errors import InputError
+from deconfounder.numerics.arrays import Bools, Floats, Ints, renumbered
 
 # A categorical covariate with more levels than this is absorbed, not expanded.
 MOST_INDICATORS = 50

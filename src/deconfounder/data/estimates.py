@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from deconfounder.core.arrays import Floats
 from deconfounder.data.columns import numbers
 from deconfounder.data.names import Name
 from deconfounder.data.tables import open_table
 from deconfounder.errors import InputError
+from deconfounder.numerics.arrays import Floats
 from deconfounder.wording import listed
 
 

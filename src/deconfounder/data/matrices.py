@@ -10,10 +10,6 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from deconfounder.core.arrays import Floats
-from deconfounder.core.column_summaries import column_ranges
-from deconfounder.core.latent.poisson import Counts
-from deconfounder.core.linear.moments import Moments
 from deconfounder.data.columns import LARGEST_VALUE, numbers, require_finite, require_variation
 from deconfounder.data.missing import Missing, as_given
 from deconfounder.data.missing_codes import ends, require_known, require_no_codes
@@ -21,6 +17,10 @@ from deconfounder.data.names import Name, assign_roles
 from deconfounder.data.summaries import require_no_covariance, require_rows_of_units
 from deconfounder.data.tables import Source, open_table
 from deconfounder.errors import InputError
+from deconfounder.numerics.arrays import Floats
+from deconfounder.numerics.cells import Counts
+from deconfounder.numerics.column_summaries import column_ranges
+from deconfounder.numerics.moments import Moments
 
 MOST_CELLS = 200_000_000
 _is_screened = ContextVar("is_screened", default=False)

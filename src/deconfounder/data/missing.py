@@ -8,9 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from deconfounder.core.arrays import Bools, Floats
-from deconfounder.core.cluster import is_dask
-from deconfounder.core.column_summaries import column_ranges
 from deconfounder.data.columns import as_number
 from deconfounder.data.files.spelling import retype
 from deconfounder.data.labels import ValueLabel
@@ -18,6 +15,9 @@ from deconfounder.data.missing_codes import ends, require_no_codes, suspects
 from deconfounder.data.names import Name, as_names, expand
 from deconfounder.data.tables import Source, holds_collections
 from deconfounder.errors import InputError
+from deconfounder.numerics.arrays import Bools, Floats
+from deconfounder.numerics.cluster import is_dask
+from deconfounder.numerics.column_summaries import column_ranges
 
 
 def _as_code(given: object) -> float | str:

@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from deconfounder.core.arrays import Floats, Ints
 from deconfounder.data.names import Name
 from deconfounder.errors import InputError
+from deconfounder.numerics.arrays import Floats, Ints
 from deconfounder.wording import counted, named
 
 _LONG = [

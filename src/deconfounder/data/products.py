@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from deconfounder.core.arrays import Floats, squared_norms
-from deconfounder.core.linear.influence import FEW
 from deconfounder.data.names import Name
 from deconfounder.errors import InputError
+from deconfounder.numerics.arrays import Floats, squared_norms
+from deconfounder.numerics.influence import FEW
 
 _MOST_ROWS = 600
 # The share of a product's own variance that rounding in a file may leave unexplained.

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from deconfounder.core.arrays import Floats, Ints
 from deconfounder.data import columns
 from deconfounder.data.covariates import Covariates, Encoder, Request
 from deconfounder.data.names import Name
 from deconfounder.data.tables import with_names
+from deconfounder.numerics.arrays import Floats, Ints
 
 NO_WEIGHT = "a weight above zero"
 

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from deconfounder.core.arrays import Floats, Ints, matrix_power
-from deconfounder.core.latent.factor_rows import condensed
-from deconfounder.core.linear.block_regression import BlockRegression, BlockSums
-from deconfounder.core.linear.influence import Unusual
-from deconfounder.core.linear.projection import unit_columns
-from deconfounder.core.linear.regression import Slopes
 from deconfounder.data.matrices import MOST_CELLS
 from deconfounder.data.recipes import Part, Recipe
 from deconfounder.data.tables import MOST_READ
 from deconfounder.errors import InputError
+from deconfounder.numerics.arrays import Floats, Ints, matrix_power
+from deconfounder.numerics.block_regression import BlockRegression, BlockSums
+from deconfounder.numerics.influence import Unusual
+from deconfounder.numerics.moments import condensed
+from deconfounder.numerics.projection import unit_columns
+from deconfounder.numerics.regression import Slopes
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -14,20 +14,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from deconfounder.core.arrays import Floats, squared_norms, zero_filled
-from deconfounder.core.cluster import each_part, is_dask, is_distributed
-from deconfounder.core.column_summaries import column_ranges
-from deconfounder.core.linear.block_regression import BlockRegression
-from deconfounder.core.linear.components import (
-    COUNTED_COMPONENTS,
-    cluster_products,
-    count_from,
-    leading_axes,
-    leading_components,
-)
-from deconfounder.core.linear.moments import Moments
-from deconfounder.core.linear.projection import unit_columns
-from deconfounder.core.linear.regression import Slopes
 from deconfounder.data import columns
 from deconfounder.data.covariates import MOST_EXPANDED, as_they_are
 from deconfounder.data.labels import near_duplicates
@@ -44,6 +30,20 @@ from deconfounder.data.streamed_regression import (
 from deconfounder.data.surveys import Survey, survey_part, with_design
 from deconfounder.data.tables import PART_CELLS, Source, Tally, require_no_totals, with_names
 from deconfounder.errors import InputError
+from deconfounder.numerics.arrays import Floats, squared_norms, zero_filled
+from deconfounder.numerics.block_regression import BlockRegression
+from deconfounder.numerics.cluster import each_part, is_dask, is_distributed
+from deconfounder.numerics.column_summaries import column_ranges
+from deconfounder.numerics.components import (
+    COUNTED_COMPONENTS,
+    cluster_products,
+    count_from,
+    leading_axes,
+    leading_components,
+)
+from deconfounder.numerics.moments import Moments
+from deconfounder.numerics.projection import unit_columns
+from deconfounder.numerics.regression import Slopes
 from deconfounder.wording import counted
 
 MOST_HELD = 100_000_000  # cells

@@ -9,9 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from deconfounder.core.arrays import Bools, Floats, Ints, renumbered
-from deconfounder.core.column_summaries import mean_and_variance
-from deconfounder.core.linear.projection import Projection
 from deconfounder.data import columns
 from deconfounder.data import covariates as covariate_terms
 from deconfounder.data.covariates import Covariates
@@ -24,6 +21,9 @@ from deconfounder.data.streaming import Stream, is_streamed
 from deconfounder.data.summaries import require_rows_of_units
 from deconfounder.data.tables import open_table
 from deconfounder.errors import InputError
+from deconfounder.numerics.arrays import Bools, Floats, Ints, renumbered
+from deconfounder.numerics.column_summaries import mean_and_variance
+from deconfounder.numerics.projection import Projection
 from deconfounder.wording import counted, listed, named
 
 

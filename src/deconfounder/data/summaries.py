@@ -5,9 +5,9 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from deconfounder.core.arrays import Floats
 from deconfounder.data.tables import Source
 from deconfounder.errors import InputError
+from deconfounder.numerics.arrays import Floats
 
 _STATISTICS = {"mean", "std", "sd", "min", "max", "median", "count", "50%"}
 # No summary of a column has more rows than this.

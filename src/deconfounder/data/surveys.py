@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from deconfounder.core.arrays import Floats, Ints, squared_norms, zero_filled
-from deconfounder.core.column_summaries import column_ranges
-from deconfounder.core.linear.moments import Moments
 from deconfounder.data.names import Name
 from deconfounder.data.recipes import Part, Recipe
 from deconfounder.data.tables import Tally
 from deconfounder.errors import InputError
+from deconfounder.numerics.arrays import Floats, Ints, squared_norms, zero_filled
+from deconfounder.numerics.column_summaries import column_ranges
+from deconfounder.numerics.moments import Moments
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

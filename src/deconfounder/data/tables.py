@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from deconfounder.core.arrays import Floats, Ints
-from deconfounder.core.cluster import is_dask
 from deconfounder.data.names import Name
 from deconfounder.errors import InputError
+from deconfounder.numerics.arrays import Floats, Ints
+from deconfounder.numerics.cluster import is_dask
 from deconfounder.wording import listed
 
 PART_CELLS = 1 << 22

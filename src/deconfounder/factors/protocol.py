@@ -7,7 +7,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from deconfounder.core.arrays import Floats
+from deconfounder.numerics.arrays import Floats
 
 
 class Latent(Protocol):

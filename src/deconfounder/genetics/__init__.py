@@ -1,1 +1,135 @@
-"""The steps of a genome-wide study, on genotypes that stay packed."""
+"""Genome-wide association studies (Wang's thesis, sections 3.5 and 6.2)."""
+
+import inspect
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from deconfounder.data import parameters as p
+
+if TYPE_CHECKING:
+    from deconfounder.genetics.result import AncestryResult, Scan
+
+PerPerson = Annotated[Any, Path]
+PerVariant = Annotated[Any, None]
+
+_DESCRIPTIONS = """
+    genotypes
+        The prefix of a PLINK 1 or PLINK 2 fileset, or allele counts as people by variants.
+    model
+        The factor model: auto for principal components, or logistic, poisson, admixture, mixture
+        or deep.
+    min_frequency
+        Variants whose rarer allele is less frequent than this are left out.
+    max_missing
+        Variants with a larger share of missing calls than this are left out.
+    chromosomes
+        For an array, each variant's chromosome."""
+
+
+def _described(function: p.Function) -> p.Function:
+    function.__doc__ = (
+        f"{inspect.cleandoc(function.__doc__ or '')}\n{inspect.cleandoc(_DESCRIPTIONS)}"
+    )
+    return p.with_shared_parameters(function)
+
+
+@_described
+def gwas(
+    genotypes: p.Data,
+    phenotype: PerPerson = None,
+    *,
+    traits: p.Columns = (),
+    covariates: PerPerson = None,
+    covariate_columns: p.Covariates = (),
+    model: p.Model = "auto",
+    rank: p.Rank = "auto",
+    method: Literal["auto", "pca", "lmm", "published"] = "auto",
+    loco: bool = True,
+    family: Literal["auto", "gaussian", "binomial"] = "auto",
+    minus_nine: Literal["auto", "missing", "value"] = "auto",
+    missing: p.Missing = None,
+    min_frequency: float = 0.01,
+    max_missing: float = 0.1,
+    chromosomes: PerVariant = None,
+    r2: float = 1.0,
+    client: p.Client = None,
+    level: float = 0.95,
+    seed: int = 0,
+) -> "Scan":
+    """Test each variant of a genome, with a bound on the confounding that is left.
+
+    Parameters
+    ----------
+    phenotype
+        Traits by sample ID: a file as PLINK reads it, a Series or a frame. With an array of
+        genotypes, one value a row. Without it, the fileset's own are used.
+    traits
+        The columns to analyse, if not all.
+    covariates
+        Measured confounders by sample ID, in the same forms.
+    covariate_columns
+        Those to use, if not all: names or a formula. Without covariates, they are looked for
+        among the columns of phenotype.
+    method
+        auto fits all variants together, and uses the mixed model if people are related. pca is a
+        regression for each variant given the factors, lmm the linear mixed model, and published
+        the thesis's ridge regression.
+    loco
+        Leave a variant's own chromosome out of the joint fit or kinship while it is tested.
+    family
+        auto takes a trait of 0 and 1, or of 1 and 2, as binary. gaussian takes it as measured.
+    minus_nine
+        Whether -9 is missing. auto takes it so, unless other values lie near it.
+    r2
+        The most of the trait's residual variance that confounders may explain, for the bounds.
+    """
+    from deconfounder.data.arguments import level_and_seed, number, one_of
+    from deconfounder.genetics.files.genotypes import open_genotypes
+    from deconfounder.genetics.fitting import fit_gwas
+    from deconfounder.genetics.population import Options
+    from deconfounder.genetics.result import Scan
+    from deconfounder.genetics.trait_groups import read_groups
+    from deconfounder.numerics.cluster import using
+    from deconfounder.report.progress import showing_progress
+
+    level, seed = level_and_seed(level, seed)
+    r2 = number("r2", r2, 0, 1, "[]")
+    one_of("method", method, ["auto", "pca", "lmm", "published"])
+    one_of("family", family, ["auto", "gaussian", "binomial"])
+    one_of("minus_nine", minus_nine, ["auto", "missing", "value"])
+    options = Options.checked(model, rank, min_frequency, max_missing, seed)
+    with showing_progress("Reading the data"), using(client):
+        source = open_genotypes(genotypes, chromosomes)
+        groups, notes = read_groups(
+            source, phenotype, traits, covariates, covariate_columns, family, minus_nine, missing
+        )
+        fit, page = fit_gwas(source, groups, notes, options, method, loco)
+        return Scan._of(fit.assuming(r2=r2, level=level), page)
+
+
+@_described
+def ancestry(
+    genotypes: p.Data,
+    *,
+    model: p.Model = "auto",
+    rank: p.Rank = "auto",
+    min_frequency: float = 0.01,
+    max_missing: float = 0.1,
+    chromosomes: PerVariant = None,
+    client: p.Client = None,
+    seed: int = 0,
+) -> "AncestryResult":
+    """Each person's factors of ancestry, and whether relatives remain. It needs no trait.
+
+    Parameters
+    ----------"""
+    from deconfounder.genetics.files.genotypes import open_genotypes
+    from deconfounder.genetics.population import Options, describe_ancestry
+    from deconfounder.genetics.result import AncestryResult
+    from deconfounder.numerics.cluster import using
+    from deconfounder.report.progress import showing_progress
+
+    options = Options.checked(model, rank, min_frequency, max_missing, seed)
+    with showing_progress("Reading the data"), using(client):
+        page, found = describe_ancestry(open_genotypes(genotypes, chromosomes), options)
+        return AncestryResult(page=page, rank=found)

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import ndtri_exp
 
-from deconfounder.core.arrays import Floats
-from deconfounder.core.genome.tails import saddlepoint_log_p, student_log_p
-from deconfounder.core.linear.glm import fit_glm
 from deconfounder.genetics.adjusted import Adjusted, Tests
+from deconfounder.genetics.tails import saddlepoint_log_p, student_log_p
+from deconfounder.numerics.arrays import Floats
+from deconfounder.numerics.glm import fit_glm
 
 
 def modelled_variance(basis: Floats, components: Floats, residual: Floats) -> Floats:

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from deconfounder.core.arrays import Floats, squared_norms
-from deconfounder.core.blocks import serial_blas
-from deconfounder.core.genome import shrinkage
-from deconfounder.core.genome.packed import PER_WORD
+from deconfounder.genetics import shrinkage
 from deconfounder.genetics.adjusted import Adjusted, Tests
 from deconfounder.genetics.segments import Segments
-from deconfounder.present.progress import announce
+from deconfounder.numerics.arrays import Floats, squared_norms
+from deconfounder.numerics.blocks import serial_blas
+from deconfounder.numerics.packed import PER_WORD
+from deconfounder.report.progress import announce
 
 _MOST_SWEEPS = 50
 

@@ -7,12 +7,12 @@ from functools import cached_property
 import numpy as np
 import scipy.linalg
 
-from deconfounder.core.arrays import Bools, Floats, Ints, squared_norms
-from deconfounder.core.genome.lanes import LANES
-from deconfounder.core.linear.krylov import Lanczos, conjugate_gradients
 from deconfounder.genetics.adjusted import Adjusted, Tests
 from deconfounder.genetics.segments import Segments
-from deconfounder.present.progress import announce
+from deconfounder.numerics.arrays import Bools, Floats, Ints, squared_norms
+from deconfounder.numerics.krylov import Lanczos, conjugate_gradients
+from deconfounder.numerics.lanes import LANES
+from deconfounder.report.progress import announce
 
 # Up to the first number of people the kinship matrix is formed. Up to the second, it is formed if
 # one factor does not describe the variants' information to within this share.

@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from deconfounder.core.arrays import Bools, Floats, Ints, renumbered
-from deconfounder.core.genome import packed
 from deconfounder.genetics.adjusted import Adjusted
+from deconfounder.numerics import packed
+from deconfounder.numerics.arrays import Bools, Floats, Ints, renumbered
 
 _MOST_GROUPS = 32
 _STRETCHES = 20

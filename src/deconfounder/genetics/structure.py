@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from deconfounder.core.arrays import Bools, Floats, Ints, signs, squared_norms
-from deconfounder.core.genome.lanes import LANES
-from deconfounder.core.linear.krylov import Lanczos
-from deconfounder.data.genome.cohort import Cohort
-from deconfounder.present.progress import announce
+from deconfounder.genetics.files.genotypes import Cohort
+from deconfounder.numerics.arrays import Bools, Floats, Ints, signs, squared_norms
+from deconfounder.numerics.krylov import Lanczos
+from deconfounder.numerics.lanes import LANES
+from deconfounder.report.progress import announce
 
 MOST_CHOSEN = 50
 # Among fewer variants, a stretch of linkage cannot be told from the rest.

@@ -1,17 +1,17 @@
 """A substitute confounder from any factor model, fitted to as many variants as it can hold."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from deconfounder import factors
-from deconfounder.core.arrays import Bools, Floats
-from deconfounder.data.genome.cohort import Cohort
+from deconfounder.data.arguments import rank_or_auto
 from deconfounder.data.matrices import already_screened
-from deconfounder.factors import genotypes
+from deconfounder.factors.models import genotypes
 from deconfounder.factors.protocol import FactorModel
+from deconfounder.factors.traits import traits_of
+from deconfounder.genetics.files.genotypes import Cohort
 from deconfounder.genetics.structure import standardising_weights
+from deconfounder.numerics.arrays import Bools, Floats
 
 MOST_CELLS = 2_000_000
 
@@ -31,12 +31,9 @@ class Substitute:
 
 
 def fit_substitute(cohort: Cohort, used: Bools, model: FactorModel) -> Substitute:
-    whole: dict[type, Any] = {
-        factors.Admixture: genotypes.fit_admixture,
-        factors.LogisticFactorAnalysis: genotypes.fit_logistic,
-    }
-    if (fitter := whole.get(type(model))) and used.sum() >= genotypes.FEWEST_VARIANTS:
-        model.require_rank((cohort.n_people, used.sum()), min(cohort.n_people - 2, 100))  # type: ignore[attr-defined]
+    if (fitter := traits_of(model).fit_packed) and used.sum() >= genotypes.FEWEST_VARIANTS:
+        sizes = f"{cohort.n_people:,} rows of {used.sum():,} columns in a {type(model).__name__}"
+        rank_or_auto(model.rank, min(cohort.n_people - 2, 100), sizes)
         sides = fitter(cohort, used, model.rank, getattr(model, "seed", 0))
         return Substitute(latent=sides.people, n_variants=used.sum(), converged=sides.converged)
     counts = thinned(cohort, used, max(MOST_CELLS // cohort.n_people, 200))
@@ -47,9 +44,9 @@ def fit_substitute(cohort: Cohort, used: Bools, model: FactorModel) -> Substitut
         # The error of factors from some variants would confound all the others. So each variant
         # is regressed on the factors, and each person's factors on those slopes.
         weights, centre = standardising_weights(cohort, used), latent.mean(axis=0)
-        left, sizes, right = np.linalg.svd(latent - centre, full_matrices=False)
-        varies = sizes > 1e-6 * sizes[0]
+        left, singular, right = np.linalg.svd(latent - centre, full_matrices=False)
+        varies = singular > 1e-6 * singular[0]
         image = cohort.kinship(left[:, varies], weights)
-        slopes = np.linalg.solve(left[:, varies].T @ image, sizes[varies, None] * right[varies])
+        slopes = np.linalg.solve(left[:, varies].T @ image, singular[varies, None] * right[varies])
         latent = centre + image @ slopes
     return Substitute(latent=latent, n_variants=counts.shape[1], converged=fit.converged)

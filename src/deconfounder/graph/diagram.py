@@ -293,7 +293,7 @@ class Graph:
 
     def plot(self) -> Figure:
         """A matplotlib figure of the graph."""
-        from deconfounder.present.charts import draw
+        from deconfounder.report.charts import draw
 
         if not (charts := graph_charts(self, self.marked("exposure"), self.marked("outcome"))):
             raise InputError(

@@ -13,8 +13,8 @@ from deconfounder.graph.paths import flood
 from deconfounder.graph.question import Obstacle, Question
 from deconfounder.graph.roles import roles_frame
 from deconfounder.graph.routes import Covariates, Route
-from deconfounder.present.parts import Page, Table
-from deconfounder.results import Result
+from deconfounder.report.page import Page, Table
+from deconfounder.report.result import NamedTable, Result
 from deconfounder.wording import named
 
 # In order of preference: those that identify the effect come before those that may only bound it.
@@ -33,6 +33,8 @@ _MOST_PAIRS = 60
 class Identification(Result):
     """Which analyses a graph allows."""
 
+    methods = NamedTable("Each analysis, whether it applies, and why.")
+    roles = NamedTable("The part that each node plays.")
     # The arguments of each analysis that applies, the preferred one first.
     applicable: dict[str, dict[str, Any]] = field(default_factory=dict)
     # For each of the others, the nodes that defeat it.

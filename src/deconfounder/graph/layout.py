@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import networkx as nx
 import pandas as pd
 
-from deconfounder.present.parts import Chart
+from deconfounder.report.page import Chart
 
 if TYPE_CHECKING:
     from deconfounder.graph.diagram import Graph

@@ -6,7 +6,7 @@ from typing import Any
 
 import networkx as nx
 
-from deconfounder.core.latent.factor_fit import largest_rank
+from deconfounder.factors.linear.fit import largest_rank
 from deconfounder.graph.paths import Conditioned
 from deconfounder.graph.question import Obstacle, Question
 from deconfounder.wording import counted, listed

@@ -1,1 +1,1 @@
-"""Models of the outcome, on arrays."""
+"""One treatment: its effects on many outcomes, or on a single one."""

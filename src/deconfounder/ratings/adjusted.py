@@ -17,15 +17,15 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
 
-from deconfounder.core.arrays import Bools, Floats
-from deconfounder.core.blocks import map_blocks
-from deconfounder.core.cells import Cells
-from deconfounder.core.latent.row_ridge import descend
-from deconfounder.core.short_vectors import table
-from deconfounder.present.progress import announce
+from deconfounder.numerics.arrays import Bools, Floats
+from deconfounder.numerics.blocks import map_blocks
+from deconfounder.numerics.cells import Cells
+from deconfounder.numerics.short_vectors import table
 from deconfounder.ratings.exposure import Exposure
+from deconfounder.ratings.row_ridge import descend
 from deconfounder.ratings.scores import FLOOR, Product, Scores
 from deconfounder.ratings.tuning import Grids, RatingSettings, held_out, open_choices, search
+from deconfounder.report.progress import announce
 
 _SLOPE_PENALTIES = (3, 10, 30, 100, 300, 1e3, 3e3, 1e4, 1e5)
 _GRIDS = {

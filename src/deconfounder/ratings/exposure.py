@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from deconfounder.core.arrays import Floats
-from deconfounder.core.cells import Cells
-from deconfounder.factors.poisson import PoissonFactorization, PoissonFit
+from deconfounder.factors.models.poisson import PoissonFactorization, PoissonFit
+from deconfounder.numerics.arrays import Floats
+from deconfounder.numerics.cells import Cells
 from deconfounder.ratings.scores import Product
 
 

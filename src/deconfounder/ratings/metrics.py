@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from deconfounder.core.arrays import Floats, Ints
-from deconfounder.core.linear.regression import critical_t
+from deconfounder.numerics.arrays import Floats, Ints
+from deconfounder.numerics.regression import critical_t
 
 
 @dataclass(frozen=True, eq=False)

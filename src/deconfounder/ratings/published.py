@@ -12,17 +12,17 @@ from functools import cache
 import numpy as np
 from scipy.special import digamma
 
-from deconfounder.core.arrays import Floats
-from deconfounder.core.cells import Cells
-from deconfounder.core.latent.poisson import Counts, Gamma, Side
-from deconfounder.core.latent.row_ridge import descend, products
-from deconfounder.core.short_vectors import table
-from deconfounder.factors.poisson import SHAPE
-from deconfounder.present.progress import announce
+from deconfounder.factors.models.poisson import SHAPE
+from deconfounder.factors.models.poisson_steps import Gamma, Side
+from deconfounder.numerics.arrays import Floats
+from deconfounder.numerics.cells import Cells, Counts
+from deconfounder.numerics.short_vectors import table
 from deconfounder.ratings.exposure import Exposure, fit_exposure
 from deconfounder.ratings.metrics import ndcg
+from deconfounder.ratings.row_ridge import descend, products
 from deconfounder.ratings.scores import Product, Scores
 from deconfounder.ratings.tuning import Grids, RatingSettings, held_out, open_choices, search
+from deconfounder.report.progress import announce
 
 # Section 7.2.3 and appendix D.3.
 _RANKS = (1, 2, 5, 10, 20, 50, 100)

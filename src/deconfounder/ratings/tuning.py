@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from deconfounder.core.arrays import Bools
-from deconfounder.present.progress import announce
+from deconfounder.numerics.arrays import Bools
+from deconfounder.report.progress import announce
 
 # A neighbour must lower the loss by this share, or the search would wander over flat ground.
 _LEAST_GAIN = 1e-4

@@ -5,8 +5,8 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from deconfounder.core.arrays import Floats
 from deconfounder.data.arguments import number, one_of, whole_number
+from deconfounder.numerics.arrays import Floats
 from deconfounder.simulate.simulation import Simulation
 
 

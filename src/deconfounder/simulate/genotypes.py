@@ -8,14 +8,15 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from deconfounder.archive.atomic import PathLike, replacing
-from deconfounder.core.arrays import Floats, Ints, squared_norms
-from deconfounder.core.blocks import map_blocks, spans
-from deconfounder.core.genome.packed import to_bed
 from deconfounder.data.arguments import number, one_of, whole_number
-from deconfounder.data.genome.genotypes import Genotypes, HeldRows
-from deconfounder.data.genome.plink import BED_START
 from deconfounder.errors import InputError
+from deconfounder.genetics.files.genotypes import Genotypes
+from deconfounder.genetics.files.plink import BED_START
+from deconfounder.numerics.arrays import Floats, Ints, squared_norms
+from deconfounder.numerics.blocks import map_blocks, spans
+from deconfounder.numerics.packed import to_bed
+from deconfounder.numerics.packed_matrix import HeldRows
+from deconfounder.report.atomic import PathLike, replacing
 
 # The shares of variance due to the variants, the hidden group and the noise.
 _SHARES = {"high": (0.4, 0.4, 0.2), "low": (0.1, 0.2, 0.7)}

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from deconfounder.core.blocks import spans
 from deconfounder.data.arguments import number, whole_number
 from deconfounder.errors import InputError
+from deconfounder.numerics.blocks import spans
 from deconfounder.simulate.simulation import Simulation
 
 MOST_PAIRS = 2_000_000_000

@@ -1,1 +1,0 @@
-"""Steps and sentences that several analyses have in common."""

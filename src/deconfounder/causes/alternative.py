@@ -1,0 +1,42 @@
+"""Estimates by another method than the default."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from deconfounder.numerics.arrays import Bools, Floats
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Alternative:
+    """The bounds are those of the default."""
+
+    estimate: Floats
+    draws: Floats  # (sets, draws, causes): an interval spans that of each set
+    premise: str
+    unsure: Bools | None = None  # the causes on which the method is silent, if it uses the nulls
+
+    def ends(
+        self, default: pd.DataFrame, matrix: Floats | None, offset_se: Floats | None, level: float
+    ) -> Floats:
+        """(3, rows): its estimates and intervals. With no draws, the bounds are the intervals."""
+        estimate, draws = self.estimate, self.draws
+        bounded = default[["estimate", "bound_low", "bound_high"]].to_numpy().T
+        if matrix is not None:
+            estimate, draws = matrix @ estimate, draws @ matrix.T
+        if not draws.size:
+            return np.array(
+                [estimate, np.fmin(bounded[1], estimate), np.fmax(bounded[2], estimate)]
+            )
+        if offset_se is not None:
+            draws = (
+                draws + np.random.default_rng(0).standard_normal((draws.shape[1], 1)) * offset_se
+            )
+        low, high = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=1)
+        own = np.array([estimate, low.min(axis=0), high.max(axis=0)])
+        if self.unsure is None:
+            return own
+        return np.where(
+            self.unsure if matrix is None else matrix[:, self.unsure].any(axis=1), bounded, own
+        )

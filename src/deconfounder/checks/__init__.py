@@ -1,1 +1,0 @@
-"""Checks of factor models, and the choice of their rank."""

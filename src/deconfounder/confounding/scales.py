@@ -1,0 +1,44 @@
+"""The scales on which confounding is measured: share of variance, radius, and odds."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import ndtr
+
+from deconfounder.numerics.arrays import Floats
+from deconfounder.numerics.roots import first_crossing
+
+_ODDS_QUANTILE = 0.95
+
+
+def squared_radius(r2: ArrayLike) -> Floats:
+    """From the share of the treatment's residual variance that the confounders explain."""
+    r2 = np.asarray(r2, dtype=float)
+    with np.errstate(divide="ignore"):
+        return r2 / (1 - r2)
+
+
+def radius_to_r2(squared: ArrayLike) -> Floats:
+    squared = np.minimum(squared, 1e300)
+    return squared / (1 + squared)
+
+
+def _share_within(log_odds: Floats, variance: Floats) -> Floats:
+    """The chance that ``|N(variance / 2, variance)|`` is below ``log_odds``."""
+    sd = np.sqrt(variance)
+    return ndtr(log_odds / sd - sd / 2) - ndtr(-log_odds / sd - sd / 2)
+
+
+def r2_to_odds(r2: ArrayLike, prevalence: float) -> Floats:
+    """The factor within which confounding changes the odds of treatment for 95% of units."""
+    variance = np.clip(squared_radius(r2) / (prevalence * (1 - prevalence)), 1e-300, 1e6)
+    upper = variance / 2 + 2 * np.sqrt(variance)
+    log_odds = first_crossing(lambda x: _share_within(x, variance) >= _ODDS_QUANTILE, upper)
+    with np.errstate(over="ignore"):
+        return np.exp(log_odds)
+
+
+def odds_to_r2(odds: float, prevalence: float) -> float:
+    log_odds = np.log([odds])
+    upper = 2 * log_odds + 1e-300
+    variance = first_crossing(lambda v: _share_within(log_odds, v) <= _ODDS_QUANTILE, upper)
+    return float(radius_to_r2(variance * prevalence * (1 - prevalence))[0])

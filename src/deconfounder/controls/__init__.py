@@ -1,0 +1,1 @@
+"""Negative controls: control outcomes, proxies, and the calibration of estimates."""

@@ -1,0 +1,169 @@
+"""Calibrated estimates, the null behind them, and how well it suits the controls."""
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtr, ndtri
+
+from deconfounder.confounding.tables import COLUMNS, forest_chart
+from deconfounder.controls.calibration.empirical_null import Controls, Null
+from deconfounder.numerics.blocks import spans
+from deconfounder.report.formatting import cell
+from deconfounder.report.page import Chart, Page, Table, flagged
+from deconfounder.wording import counted, named, p_value, percent
+
+
+def _naive(rows: pd.DataFrame) -> pd.DataFrame:
+    naive, se = rows["estimate"].to_numpy(), rows["se"].to_numpy()
+    columns = {"naive": naive, "naive_se": se, "p_naive": 2 * ndtr(-np.abs(naive) / se)}
+    return pd.DataFrame(columns, rows.index)
+
+
+def _calibrated(rows: pd.DataFrame, null: Null, level: float) -> pd.DataFrame:
+    naive, se, tail = rows["estimate"].to_numpy(), rows["se"].to_numpy(), (1 - level) / 2
+    p = np.empty(len(rows))
+    for at in spans(len(rows), 4 * len(null.shares)):
+        p[at] = null.p_values(naive[at], se[at])
+    frame = _naive(rows).assign(
+        estimate=naive - null.mean,
+        low=naive - null.quantile(1 - tail, se),
+        high=naive - null.quantile(tail, se),
+        p=p,
+    )
+    return frame[[*COLUMNS[:5], "p_naive", "p"]]
+
+
+def _funnel(table: pd.DataFrame, null: Null, level: float, units: str) -> Chart:
+    # A few all but empty estimates would squeeze the rest into a corner.
+    top = 1.08 * min(table["se"].max(), 3 * table["se"].quantile(0.9))
+    se, tail = np.linspace(top / 1000, top, 40), (1 - level) / 2
+    edges = {
+        "low": null.quantile(tail, se),
+        "high": null.quantile(1 - tail, se),
+        "naive_low": ndtri(tail) * se,
+        "naive_high": -ndtri(tail) * se,
+    }
+    caption = (
+        f"An estimate with no true effect should fall in the band {percent(level)} of the time. "
+        "Without bias it would fall between the dashed lines."
+    )
+    if beyond := (table["se"] > top).sum():
+        caption += f" Not shown: {counted(beyond, 'estimate')} with a larger error."
+    return Chart(
+        name="calibration",
+        kind="funnel",
+        title="Estimates and the empirical null",
+        frame=table[table["se"] <= top],
+        caption=caption,
+        labels={"x": units},
+        marks=pd.DataFrame(edges, pd.Index(se, name="se")),
+    )
+
+
+def describe(
+    table: pd.DataFrame, notes: list[str], ratios: bool, published: bool, level: float
+) -> Page:
+    known, wanted = table[table["control"]], table[~table["control"]]
+    controls = Controls(known["estimate"].to_numpy(), known["se"].to_numpy())
+    mean, sd = controls.fitted()
+    null = controls.predictive()
+    if published:
+        null = Null(shares=np.ones(1), means=np.array([mean]), variances=np.array([sd**2]))
+    effects = _calibrated(wanted, null, level)
+    checked = _naive(known).assign(p=controls.left_out_p_values(published))
+    caption = (
+        f"`estimate`, its {percent(level)} interval and `p` allow for bias like the controls'."
+    )
+    units = "Estimate, as a log ratio" if ratios else "Estimate"
+    charts = [
+        _funnel(table, null, level, units),
+        Chart(
+            name="p_values",
+            kind="p_values",
+            title="The negative controls' p-values",
+            frame=checked[["p_naive", "p"]],
+            caption="Each control is calibrated by the others. Valid p-values follow the diagonal.",
+        ),
+    ]
+    if len(effects):
+        charts.append(forest_chart(effects, 1.0, units, caption))
+    if ratios:
+        caption += " `naive_se` is that of the logarithm."
+        with np.errstate(over="ignore"):
+            effects = effects.assign(**np.exp(effects[["naive", "estimate", "low", "high"]]))
+        checked["naive"] = np.exp(checked["naive"])
+    fitted = pd.DataFrame(
+        {"mean": mean, "sd": sd, "controls": len(known)}, pd.Index(["bias"], name="null")
+    )
+    return Page(
+        title=f"{counted(len(effects), 'estimate')} calibrated by {len(known):,} negative controls",
+        about=tuple(notes),
+        verdict=(
+            f"The controls show a bias of mean {cell(mean)} and standard deviation {cell(sd)}"
+            + ", as a log ratio" * ratios
+            + ".",
+            *_findings(effects, 1 - level),
+        ),
+        assumptions=(
+            "The controls have no true effect, and their errors are independent.",
+            "The bias of each estimate is drawn from the same normal distribution as theirs, "
+            "whatever its true effect. A confounder that no control shares is not allowed for.",
+            *["The fitted null is the true one. With few controls, the intervals are too narrow."]
+            * published,
+        ),
+        checks=tuple(_checks(checked, 1 - level, published)),
+        advice=("More negative controls: so few leave much doubt about the null.",)
+        * (len(known) < 10),
+        tables=(
+            Table(
+                name="effects",
+                title="Calibrated estimates",
+                frame=effects,
+                caption=caption,
+                in_summary=bool(len(effects)),
+                leading=tuple(np.argsort(effects["p"].to_numpy(), kind="stable")[:200].tolist()),
+            ),
+            Table(
+                name="null",
+                title="The empirical null",
+                frame=fitted,
+                caption="By maximum likelihood.",
+            ),
+            Table(
+                name="controls",
+                title="Negative controls",
+                frame=checked,
+                caption="`p` is calibrated by the other controls.",
+            ),
+        ),
+        charts=tuple(charts),
+    )
+
+
+def _findings(effects: pd.DataFrame, alpha: float) -> list[str]:
+    before, after = effects["p_naive"] < alpha, effects["p"] < alpha
+    groups = (
+        (after, "Such bias does not explain {}."),
+        (before & ~after, "Such bias can explain {}, which seemed significant."),
+        (~before & ~after, "No effect is evident, before or after calibration, for {}."),
+    )
+    return [
+        words.format(named(effects.index[rows].unique())) for rows, words in groups if rows.any()
+    ]
+
+
+def _checks(checked: pd.DataFrame, alpha: float, published: bool) -> list[str]:
+    before, after = ((checked[name] < alpha).sum() for name in ("p_naive", "p"))
+    sentences = [
+        f"Of the {len(checked):,} controls, {before:,} have p < {alpha:.3g} before calibration and "
+        f"{after:,} after; about {alpha * len(checked):,.1f} should."
+    ]
+    if (odd := checked["p"] * len(checked) < 0.01).any():
+        sentences.append(
+            flagged(
+                f"The other controls cannot explain {named(checked.index[odd])} "
+                f"({p_value(checked['p'][odd].max())}): a true effect, or bias with heavy tails"
+                + ", or too few controls to take their null as known" * published
+                + "."
+            )
+        )
+    return sentences

@@ -1,0 +1,154 @@
+"""Measures of the confounder from the controls: two independent ones, or the thesis's one."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from deconfounder.confounding.naive import labels, residual_sample
+from deconfounder.data.arguments import rank_or_auto
+from deconfounder.data.matrices import already_screened
+from deconfounder.data.study import Study
+from deconfounder.errors import InputError
+from deconfounder.factors.catalogue import build, is_linear, noise_of
+from deconfounder.factors.checks.page import rank_page
+from deconfounder.factors.linear.fit import Factors, largest_rank
+from deconfounder.factors.linear.halves import best_halves
+from deconfounder.factors.linear.rows import infer_latent
+from deconfounder.factors.linear.structure import LinearStructure
+from deconfounder.factors.traits import traits_of
+from deconfounder.numerics.arrays import Floats, Ints, squared_norms
+from deconfounder.numerics.components import leading_components
+from deconfounder.numerics.projection import COLLINEAR
+from deconfounder.numerics.two_stage import WEAK
+from deconfounder.report.page import Page
+from deconfounder.report.progress import announce
+from deconfounder.wording import counted
+
+# Half of so few controls may not show a factor by itself.
+_MOST_ALWAYS_TOGETHER = 30
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Measures:
+    scores: list[Floats]  # standardised: one from each half, or one from everything
+    parts: list[Ints]  # the columns behind each
+    fitted: int  # how many of their weights were fitted with both halves in view
+    rank: int
+    is_incomplete: bool  # the controls show more factors than can be used
+    page: Page
+
+
+def _standardised(scores: Floats, most: int) -> Floats:
+    """Shares that sum to one lose a direction here."""
+    return leading_components(scores - scores.mean(axis=0), most) * np.sqrt(len(scores))
+
+
+def _linear_scores(study: Study, rows: Floats, fit: Factors) -> Floats:
+    return infer_latent(rows, fit)[0] / study.projection.root_weights[:, None]
+
+
+def _strength(study: Study, scores: list[Floats], fitted: int) -> float:
+    """About the first-stage F that the halves will have among the untreated."""
+    first, second = (np.linalg.qr(z - z.mean(axis=0))[0] for z in scores)
+    shared = np.linalg.svd(first.T @ second, compute_uv=False)[-1] ** 2
+    untreated = np.sum(study.values["treatment"] == study.values["treatment"].min())
+    return float(untreated * shared / max(1 - shared, 1e-12) - 2 * fitted) / first.shape[1]
+
+
+def _linear_measures(
+    study: Study, structure: LinearStructure, parts: list[Ints], count: int
+) -> tuple[list[Floats], int]:
+    """Scores from one fit of all controls, and how many weights that fit chose.
+
+    One fit finds the factors best, but makes the halves agree by chance, and with hundreds of
+    controls the allowance for that drowns real factors. Each half is then fitted alone.
+    """
+    mode, sample, size = structure.mode(count), structure.sample, structure.size - 1
+    together = [
+        _linear_scores(
+            study,
+            sample.rows[:, part],
+            Factors(loadings=mode.loadings[part], noise=mode.noise[part]),
+        )
+        for part in parts
+    ]
+    if len(parts) == 1 or size <= _MOST_ALWAYS_TOGETHER or count > largest_rank(size // 2):
+        return together, size
+    if (strength := _strength(study, together, size)) >= WEAK:
+        return together, size
+    apart = []
+    for part in parts:
+        half = replace(sample, rows=sample.rows[:, part])
+        fit = half.fit(count, structure.noise, tolerance=1e-4 * len(part))
+        apart.append(_linear_scores(study, half.rows, fit))
+    return (apart, 0) if _strength(study, apart, 0) > max(strength, 0) else (together, size)
+
+
+def measure_confounder(study: Study, model: Any, rank: Any, published: bool, seed: int) -> Measures:
+    controls, size = study.values["controls"], len(study.names["controls"])
+    if size < 2:
+        raise InputError("`controls` must name at least 2 columns, to be split into halves.")
+    # The thesis fits the outcome with the controls. We fit the treatment with them, so that a weak
+    # factor which the groups differ on is found. It takes no part in the scores.
+    values = np.hstack([controls, study.values["outcome" if published else "treatment"]])
+    rows, df = study.projection.residuals(values), study.n_rows - study.projection.rank
+    spread = np.sqrt(squared_norms(rows.T) / df)
+    if (explained := spread[:size] < COLLINEAR * controls.std(axis=0)).any():
+        raise InputError(
+            f"Control {study.names['controls'][int(explained.argmax())]!r} is determined by the "
+            "covariates. Leave it out."
+        )
+    rows /= spread
+    structure = LinearStructure(
+        residual_sample(study, rows, df), study.clusters, seed, noise_of(model)
+    )
+    spare = int(traits_of(model).sums_to_one)
+    largest = min(structure.largest, size if published else size // 2)
+    given = rank_or_auto(
+        rank, largest + spare, f"{counted(size, 'control')} and {counted(study.n_rows, 'row')}"
+    )
+    if given is not None and given <= spare:
+        raise InputError(f"`rank` must be at least {spare + 1}, or nothing is adjusted.")
+    choice = structure.chosen() if given is None else structure.given(given - spare)
+    # Here a needless factor is a useless instrument, so each must be needed.
+    while (
+        given is None
+        and choice.rank > 1
+        and (left := structure.dependence(choice.rank - 1))
+        and left.p > 0.02
+    ):
+        choice = replace(choice, rank=choice.rank - 1, dependence=left, raised=False)
+    # With no factor found, one is kept, and its weakness then widens the interval.
+    count = max(min(choice.rank, largest), 1)
+    mode = structure.mode(count)
+    parts = (
+        [np.arange(size + 1)]
+        if published
+        else best_halves((mode.loadings / np.sqrt(mode.noise)[:, None])[:size], seed)
+    )
+    if is_linear(model):
+        scores, fitted = _linear_measures(study, structure, parts, count)
+    else:
+        settings = build(model, count + spare, seed) if isinstance(model, type) else model
+        announce(f"Fitting the {type(settings).__name__}")
+        table = pd.DataFrame(
+            values, columns=labels([*study.names["controls"], *study.names["outcome"]], "control")
+        )
+        with already_screened():
+            scores = [
+                settings.fit(table.iloc[:, part]).infer(table.iloc[:, part]).mean for part in parts
+            ]
+        fitted = 0
+    scores = [_standardised(z, count) for z in scores]
+    width = min(z.shape[1] for z in scores)
+    return Measures(
+        scores=[z[:, :width] for z in scores],
+        parts=parts,
+        fitted=fitted,
+        rank=count + spare,
+        is_incomplete=is_linear(model)
+        and (choice.rank > largest or (given is None and choice.incomplete and count == largest)),
+        page=rank_page(choice) if is_linear(model) else Page(),
+    )

@@ -1,0 +1,10 @@
+"""The result of a proximal analysis."""
+
+from deconfounder.report.result import NamedTable, Result
+
+
+class ProximalResult(Result):
+    """What ``proximal`` returns."""
+
+    effects = NamedTable("The treatment's effect.")
+    by_rank = NamedTable("The answer at each number of confounders.")

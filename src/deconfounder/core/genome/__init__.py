@@ -1,1 +1,0 @@
-"""Arithmetic on packed genotypes, and on millions of tests."""

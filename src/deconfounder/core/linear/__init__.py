@@ -1,1 +1,0 @@
-"""Least squares and generalised linear models, with their errors."""

@@ -1,1 +1,0 @@
-"""Posterior draws of a factor model, and whether they can be trusted."""

@@ -1,0 +1,1 @@
+"""The linear normal factor model: its fit, its posterior and its rank."""

@@ -1,0 +1,171 @@
+"""Join a table of traits or covariates to the genotyped people, by ID."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from deconfounder.data.files.formats import is_text
+from deconfounder.data.files.headers import as_asked
+from deconfounder.data.files.spelling import retype
+from deconfounder.data.files.text_files import of_text, read_spaced
+from deconfounder.data.names import Name
+from deconfounder.data.tables import Source, open_table
+from deconfounder.errors import InputError
+from deconfounder.genetics.files.genotypes import Genotypes
+from deconfounder.genetics.files.plink import require_distinct
+from deconfounder.numerics.arrays import Floats, Ints
+from deconfounder.wording import counted, listed
+
+_ID_NAMES = ["FID", "IID", "#FID", "#IID"]
+_NOT_VALUES = {"SID", "PAT", "MAT", ""}
+# PLINK's names for the columns of a file without a header.
+_STEMS = {"phenotype": "PHENO", "covariates": "COVAR"}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Joined:
+    source: Source
+    names: list[Name]  # the columns that are not IDs
+    rows: Ints  # each genotyped person's row, or -1
+    notes: tuple[str, ...] = ()
+    unused_labels: pd.Index | None = None  # of rows that could only be paired by position
+
+    def by_person(self, values: Floats) -> Floats:
+        return np.where(self.rows >= 0, values[self.rows], np.nan)
+
+    def require_same_order(self, other: "Joined") -> None:
+        own, theirs = self.unused_labels, other.unused_labels
+        if own is not None and theirs is not None and not own.equals(theirs):
+            raise InputError(
+                f"`phenotype` is labelled {listed(own, 2)}, and `covariates` {listed(theirs, 2)}. "
+                "An array of genotypes has no labels, so put both in the order of its rows."
+            )
+
+
+def _as_text(labels: Any) -> pd.Index:
+    """IDs that a spreadsheet or a frame holds as numbers match the text of the same digits."""
+    column = pd.Series(labels).reset_index(drop=True)
+    is_whole = column.dtype.kind == "f" and (column.dropna() % 1 == 0).all()
+    return pd.Index((column.astype("Int64") if is_whole else column).astype("string").str.strip())
+
+
+def _id_columns(names: list[Name]) -> list[Name]:
+    found = {str(name).lstrip("#").upper(): name for name in names}
+    return [found[name] for name in ("FID", "IID") if name in found] if "IID" in found else []
+
+
+def _open_file(
+    path: Path, known: pd.Index, role: str, wanted: list[Name]
+) -> tuple[Source, list[Name]]:
+    """A file without a header starts with a person, or holds nothing but IDs and numbers."""
+    source = open_table(path, _ID_NAMES)
+    source = replace(source, columns=as_asked(source.columns, wanted))
+    if ids := _id_columns(source.columns):
+        return source, ids
+    if is_text(path) and (first := read_spaced(path, rows=1).iloc[0]).size > 1:
+        lacks_family = first.size == 2 or (first[0] in known and first[1] not in known)
+        ids = ["IID"] if lacks_family else ["FID", "IID"]
+        if first[len(ids) - 1] in known or retype(first[len(ids) :], False).dtype == float:
+            names = ids + [f"{_STEMS[role]}{at + 1}" for at in range(first.size - len(ids))]
+            return of_text(read_spaced(path).set_axis(names, axis=1)), ids
+    if known.isin(source.columns[:2]).any():
+        raise InputError(f"'{path}' needs a header that names its columns, starting with IID.")
+    return source, source.columns[:1]
+
+
+def _open_frame(given: Any, known: pd.Index, role: str) -> tuple[Source, list[Name], list[Any]]:
+    """The table, its columns of IDs, and failing those the levels of its index."""
+    if isinstance(given, np.ndarray | list | tuple):
+        try:
+            frame = pd.DataFrame(given)
+        except ValueError as error:
+            raise InputError(f"`{role}` must have a row for each person: {error}") from None
+        frame.columns = [role] if frame.shape[1] == 1 else [f"{role}_{at + 1}" for at in frame]
+        return open_table(frame), [], []
+    if isinstance(given, pd.Series):
+        given = given.to_frame(role if given.name is None else given.name)
+    source, index = open_table(given), getattr(given, "index", None)
+    ids = _id_columns(source.columns)
+    is_numbered = not isinstance(index, pd.Index) or (index.dtype.kind == "i" and not index.name)
+    if not ids and is_numbered and len(source.columns) > 1:
+        first = _as_text(source.read(source.columns[:1]).iloc[:, 0])
+        ids = source.columns[:1] * bool(first.is_unique and first.isin(known).mean() > 0.5)
+    if ids or not isinstance(index, pd.Index):
+        return source, ids, []
+    return source, [], [index.get_level_values(at) for at in range(index.nlevels)]
+
+
+def _match(ids: list[Any], people: pd.Index, what: str) -> tuple[Ints, tuple[str, ...]]:
+    count = min(len(ids), people.nlevels)
+    given = pd.MultiIndex.from_arrays([_as_text(level) for level in ids[-count:]])
+    known = pd.MultiIndex.from_arrays(
+        [_as_text(people.get_level_values(at)) for at in range(-count, 0)]
+    )
+    named = np.flatnonzero(given.codes[-1] >= 0)
+    given = given[named]
+    if count == 1:
+        given, known = given.get_level_values(0), known.get_level_values(0)
+    require_distinct(given, what)
+    if (unclear := known[known.duplicated()].intersection(given)).size:
+        raise InputError(
+            f"{what} has no FID, and the IID {listed(unclear, 3)} belongs to several genotyped "
+            "people. Add a FID column."
+        )
+    found = given.get_indexer(known)
+    if not (matched := int((found >= 0).sum())):
+        raise InputError(
+            f"No samples matched. {what} has IDs such as {listed(given[:2])}, and the genotypes "
+            f"have {listed(known[:2])}."
+        )
+    extra, absent = len(ids[0]) - matched, len(people) - matched
+    if extra and _is_default(ids[0]):
+        raise InputError(f"{what} has row numbers but no IDs. Index it by IID.")
+    note = (
+        f"{what} has {counted(extra, 'row')} without genotypes, and lacks {absent:,} of the "
+        f"{len(people):,} genotyped people."
+    )
+    return np.where(found >= 0, named[found], -1), (note,) if extra or absent else ()
+
+
+def _is_default(labels: Any) -> bool:
+    return isinstance(labels, pd.RangeIndex) and (labels.start, labels.step, labels.name) == (
+        0,
+        1,
+        None,
+    )
+
+
+def join(given: Any, genotypes: Genotypes, role: str, wanted: list[Name]) -> Joined:
+    """A file, frame, Series or array of values for the genotyped people."""
+    people, what, ids = genotypes.people, f"`{role}`", list[Any]()
+    known = _as_text(people.get_level_values(-1))[: None if genotypes.is_labelled else 0]
+    if isinstance(given, str | os.PathLike):
+        source, id_names = _open_file(Path(given).expanduser(), known, role, wanted)
+        what = f"'{given}'"
+    else:
+        source, id_names, ids = _open_frame(given, known, role)
+    names = [name for name in source.columns if name not in (*id_names, *_NOT_VALUES)]
+    if id_names:
+        ids = [column for _, column in source.read(id_names, id_names).items()]
+    if ids and genotypes.is_labelled:
+        rows, notes = _match(ids, people, what)
+        return Joined(source=source, names=names, rows=rows, notes=notes)
+    if (length := len(source.read(source.columns[:1]))) != len(people):
+        raise InputError(
+            f"{what} has {length:,} rows, but the genotypes have {len(people):,} people."
+        )
+    labels = pd.Index(ids[-1]) if ids and not _is_default(ids[-1]) else None
+    if (
+        labels is not None
+        and set(labels) == set(range(length))
+        and not labels.is_monotonic_increasing
+    ):
+        raise InputError(
+            f"{what} is labelled with the row numbers of the genotypes, in another order. Use "
+            "`.sort_index()` to pair them by label, or `.to_numpy()` to pair them by position."
+        )
+    return Joined(source=source, names=names, rows=np.arange(length), unused_labels=labels)

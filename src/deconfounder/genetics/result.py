@@ -1,0 +1,117 @@
+"""The result of a genome-wide scan."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+
+from deconfounder.genetics.fit import GwasFit
+from deconfounder.genetics.page import describe
+from deconfounder.report.page import Page
+from deconfounder.report.result import NamedTable, Result, RevisableResult
+
+if TYPE_CHECKING:
+    from deconfounder.report.charts import Drawings
+
+# The names in PLINK 2's association files, in their order. Other columns follow under their own.
+_PLINK = {
+    "chromosome": "#CHROM",
+    "position": "POS",
+    "variant": "ID",
+    "other_allele": "REF",
+    "ALT": "ALT",
+    "allele": "A1",
+    "frequency": "A1_FREQ",
+    "TEST": "TEST",
+    "n": "OBS_CT",
+    "estimate": "BETA",
+    "se": "SE",
+    "low": "L{}",
+    "high": "U{}",
+    "statistic": "T_STAT",
+    "p": "P",
+    "log10_p": "NEG_LOG10_P",
+    "reason": "ERRCODE",
+}
+
+
+def _p_as_text(frame: pd.DataFrame) -> pd.Series:
+    """As PLINK does, a p-value too small for a float is written from its logarithm."""
+    text = frame["p"].astype("double[pyarrow]").astype("string[pyarrow]")
+    logs = frame["log10_p"][frame["log10_p"] < -300]
+    text[logs.index] = [f"{10 ** (log % 1):.6g}e{log // 1:.0f}" for log in logs]
+    return text
+
+
+class _GeneticsResult(Result):
+    def _drawings(self) -> "Drawings":
+        from deconfounder.genetics.plots import DRAWINGS
+
+        return DRAWINGS
+
+
+class AncestryResult(_GeneticsResult):
+    """What ``ancestry`` returns."""
+
+    components = NamedTable("Each person's factors.")
+    variants = NamedTable("Each variant's frequency, and why it was left out if it was.")
+    comparison = NamedTable("Held-out checks of the factor models that were tried.")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Scan(_GeneticsResult, RevisableResult):
+    """What ``gwas`` returns. Its effects are exported with PLINK 2's column names."""
+
+    fit: GwasFit
+
+    effects = NamedTable("A row for each variant and trait.")
+    leads = NamedTable("The leading variant of each signal.")
+    traits = NamedTable("Each trait's inflation, heritability and count of signals.")
+    components = NamedTable("Each person's factors.")
+    comparison = NamedTable("Held-out checks of the factor models that were tried.")
+
+    @classmethod
+    def _of(cls, fit: GwasFit, fixed_page: Page) -> Self:
+        page, rank = describe(fit).joined(fixed_page), max(trait.rank for trait in fit.traits)
+        return cls(page=page, rank=rank, fit=fit, fixed_page=fixed_page)
+
+    def assuming(self, *, r2: float | None = None, level: float | None = None) -> Self:
+        """The result at another strength or level, without the genotypes.
+
+        It takes the analysis's own argument names; what is not given stays as it is.
+        """
+        fit = self.fit.assuming(r2=r2, level=level)
+        return self._of(fit, self.fixed_page)._protecting(self._inputs)
+
+    @property
+    def inflation(self) -> Any:
+        """The median test statistic over its value under the null; by trait if there are several.
+
+        Variants with real effects, and those linked to them, raise it too.
+        """
+        values = self.table("traits")["inflation"]
+        return float(values.iloc[0]) if len(values) == 1 else values
+
+    def _exported(self, table: str, suffix: str) -> tuple[pd.DataFrame, str]:
+        if table != "effects":
+            return super()._exported(table, suffix)
+        frame = self.page.table(table).frame.reset_index()
+        frame = frame.assign(
+            ALT=frame["allele"],
+            TEST="ADD",
+            statistic=frame["estimate"] / frame["se"],
+            p=_p_as_text(frame) if suffix in (".csv", ".tsv") else frame["p"],
+            log10_p=np.abs(frame["log10_p"]),
+            reason=frame["reason"].str.upper().str.replace(" ", "_").replace("", "."),
+        )
+        names = {ours: name.format(f"{100 * self.fit.level:g}") for ours, name in _PLINK.items()}
+        if all(trait.is_binary for trait in self.fit.traits):
+            names["statistic"] = "Z_STAT"
+        if suffix in (".csv", ".tsv"):
+            # Seven digits are plenty, and halve the file and the time to write it.
+            floats = frame.select_dtypes(float)
+            fits = (floats.abs().max() < 1e30) & (floats.abs().median() > 1e-25)
+            frame = frame.astype(dict.fromkeys(floats.columns[fits], np.float32))
+        ordered = frame[[*names, *frame.columns.difference(list(names), sort=False)]]
+        return ordered.rename(columns=names), "NA"

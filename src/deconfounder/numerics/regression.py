@@ -1,0 +1,238 @@
+"""Least-squares slopes and their errors, for columns that have had the covariates taken out."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Literal, Self
+
+import numpy as np
+from scipy.special import stdtrit
+
+from deconfounder.numerics.arrays import Bools, Floats, Ints, squared_norms, summing_matrix
+from deconfounder.numerics.blocks import map_blocks, spans
+from deconfounder.numerics.influence import (
+    CROWD,
+    FEW,
+    MOST_NAMED,
+    Unusual,
+    deletion,
+    has_high_leverage,
+    leading_rows,
+    outlier_limit,
+    unusual_rows,
+)
+from deconfounder.numerics.projection import Projection, subtract_product
+from deconfounder.numerics.sandwich import ClusterSums, RowSums, RowVariance
+
+Errors = Literal["auto", "classical", "robust"]
+
+# A 95% interval whose standard error is too small by this factor still covers 93%.
+TOLERATED_RATIO = 1.075
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Slopes:
+    """One entry per effect: several outcomes of one treatment, or several causes of one outcome."""
+
+    estimate: Floats
+    classical: Floats
+    robust: Floats
+    df: Floats
+    robust_df: Floats
+    residual_sd: Floats
+    n_rows: Floats
+    informing: Floats  # the effective number of rows, or clusters
+    # The error if all rows, and all clusters, vary alike. Infinite if the clusters cannot show it.
+    pooled: Floats
+    # Where a few rows carry the slope: what it is without them, and an error wide enough for the
+    # interval to hold the one that the other rows give. Elsewhere NaN and zero.
+    without: Floats
+    widened: Floats
+    # The classical error, which scales the bias. It is without rows that give false precision.
+    bounding: Floats
+    carriers: Ints  # (effects, some): those rows, or the few that inform it; then -1
+    # For a table read in parts: (effects, any), with the cross-products of the robust scores.
+    score_root: Floats | None = None
+
+    @classmethod
+    def of(
+        cls,
+        inverse: Floats,
+        scores: Floats,
+        sd: Floats,
+        df: int,
+        count: int,
+        rows: RowSums,
+        clusters: Sequence[ClusterSums],
+        unusual: Unusual,
+        left_of: Callable[[Ints], Floats],
+    ) -> Self:
+        """``inverse`` turns the outcomes' ``scores`` on an orthonormal basis into slopes.
+
+        Any ``clusters`` are those of each regressor, and last those of the root weights.
+        """
+        estimate, lengths = inverse @ scores, np.sqrt(squared_norms(inverse))
+        classical, variance = np.outer(lengths, sd), rows.variance
+        pooled = np.outer(rows.shares[0], sd**2 * df / max(rows.room, 1e-300))
+        informing = (rows.shares[0] ** 2 / rows.shares[1])[:, None]
+        # Unequal weights are allowed for by the pooled error, and need not cost degrees of freedom.
+        steady = (rows.masses[0] ** 2 / rows.masses[1])[:, None]
+        if clusters:
+            *own, ones = clusters
+            variance = np.array([each.variance(sd) for each in own])
+            pooled = np.maximum(pooled, [each.pooled_variance(ones) for each in own])
+            informing = steady = np.array([each.informing(ones, sd) for each in own])
+        without, widened = np.full(estimate.shape, np.nan), np.zeros(estimate.shape)
+        carriers, bounding = np.full((*estimate.shape, MOST_NAMED), -1), classical
+        if len(unusual.rows):
+            rest = deletion(unusual, left_of, lengths, sd, df)
+            size = np.abs(rest.shift)
+            # The rows move the slope out of the others' interval, or make nearly all of its error,
+            chance = np.max([2 * rest.se, 3 * rest.shift_sd, np.sqrt(variance) / 2], axis=0)
+            is_moved = (size > chance) | (4 * rest.se < classical)
+            # or give most of its precision. A rare category's do too, but leave no crowd behind.
+            crowd = (rows.ordinary_shares[0] ** 2 / (rows.ordinary_shares[1] + 1e-300))[:, None]
+            is_propped = (rest.se > 2 * classical) & (crowd > CROWD)
+            is_carried = is_moved | is_propped
+            without[is_carried] = (estimate - rest.shift)[is_carried]
+            widened[is_carried] = (rest.se + size / critical_t(df, 0.95))[is_carried]
+            bounding = np.where(is_propped, rest.se, classical)
+            is_heavy = ~is_moved & (is_propped | ((informing < FEW) & (not clusters)))
+            masses = unusual.influence.T[np.nonzero(is_heavy)[0]] ** 2
+            carriers[is_heavy] = leading_rows(unusual.rows, masses * unusual.is_levered)
+            carriers[is_moved] = leading_rows(unusual.rows, rest.parts[is_moved])
+            steady = steady if clusters else np.where(is_propped, crowd, steady)
+
+        def per_effect(values: Floats | float) -> Floats:
+            return np.broadcast_to(values, estimate.shape).astype(float).ravel()
+
+        return cls(
+            estimate=per_effect(estimate),
+            classical=per_effect(classical),
+            robust=per_effect(np.sqrt(variance)),
+            df=per_effect(df),
+            robust_df=per_effect(np.clip(steady - 1, 1, df)),
+            residual_sd=per_effect(sd),
+            n_rows=per_effect(count),
+            informing=per_effect(informing),
+            pooled=per_effect(np.sqrt(pooled)),
+            without=per_effect(without),
+            widened=per_effect(widened),
+            bounding=per_effect(bounding),
+            carriers=carriers.reshape(-1, MOST_NAMED),
+        )
+
+    @classmethod
+    def gathered(cls, parts: Sequence[Self], places: Sequence[Ints]) -> Self:
+        """From those of several regressions, each with the positions of its effects."""
+        order = np.argsort(np.concatenate(places))
+        names = (field.name for field in fields(cls) if field.name != "score_root")
+        return cls(
+            **{n: np.concatenate([getattr(part, n) for part in parts])[order] for n in names}
+        )
+
+    def first(self, count: int) -> Self:
+        names = (field.name for field in fields(self) if field.name != "score_root")
+        return replace(self, **{name: getattr(self, name)[:count] for name in names})
+
+    def divided(self, scale: Floats) -> Self:
+        """For outcomes in other units."""
+        names = ["estimate", "classical", "robust", "residual_sd"]
+        names += ["pooled", "without", "widened", "bounding"]
+        return replace(self, **{name: getattr(self, name) / scale for name in names})
+
+    @property
+    def is_thin(self) -> Bools:
+        """A handful of rows cannot show whether their variance is that of the rest."""
+        return np.maximum(self.informing - 1, 1) < np.minimum(FEW - 1, self.df / 4)
+
+    def chosen(self, errors: Errors) -> tuple[Floats, Floats, Bools]:
+        """The standard errors to use, their degrees of freedom, and which of them are robust."""
+        robust = np.full(len(self.estimate), errors == "robust")
+        floor = np.maximum(self.widened, np.where(self.is_thin, self.pooled, 0.0))
+        if errors == "auto":
+            robust = self.is_thin | (self.robust > TOLERATED_RATIO * self.classical)
+            robust, floor = robust | (self.widened > 0), np.maximum(floor, self.classical)
+        se = np.where(robust, np.maximum(self.robust, floor), self.classical)
+        return se, np.where(robust, self.robust_df, self.df), robust
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Regression:
+    slopes: Slopes
+    residuals: Floats  # (rows, outcomes)
+    influence: Floats  # (rows, regressors): a slope is its column times the outcome
+    leverage: Floats  # (rows,)
+
+
+def regress(
+    regressors: Floats, outcomes: Floats, projection: Projection, clusters: Ints | None
+) -> Regression:
+    """Regress residualised outcomes, which are overwritten, on residualised regressors.
+
+    The robust error of a slope divides each cluster's score by the root of the share of it that
+    the fit leaves. That is HC2 without clusters, and like CR2 it is unbiased when errors are
+    independent with one variance. The degrees of freedom count the clusters (or rows) that
+    really inform the slope, so five treated rows give about four.
+    """
+    lengths = np.sqrt(squared_norms(regressors.T))
+    correlation = regressors.T @ regressors / np.outer(lengths, lengths)
+    if np.linalg.cond(correlation) < 1e5:
+        inverse = np.linalg.inv(np.linalg.cholesky(correlation).T) / lengths[:, None]
+        basis = (inverse.T @ regressors.T).T
+    else:
+        basis, triangle = np.linalg.qr(regressors)
+        inverse = np.linalg.inv(triangle)
+    influence = (inverse @ basis.T).T
+    leverage = projection.leverage + squared_norms(basis)
+    df = len(basis) - projection.rank - basis.shape[1]
+
+    mass, count = influence.T**2, len(basis)
+    by_row = RowVariance(mass, leverage, outlier_limit(df, count))
+
+    def finish(span: slice) -> tuple[Floats, Floats, Floats, Bools]:
+        block = outcomes[:, span]
+        own = basis.T @ block
+        subtract_product(block, basis, own)
+        sd = np.sqrt(squared_norms(block.T) / df)
+        return own, sd, *by_row.of(block, sd)
+
+    *parts, far = zip(*map_blocks(finish, spans(outcomes.shape[1], count, 1 << 18)), strict=True)
+    scores, sd, variance = (np.concatenate(each, axis=-1) for each in parts)
+    lengths, roots = np.sqrt(squared_norms(inverse)), projection.root_weights
+    is_levered = has_high_leverage(leverage, influence, lengths, df, count)
+    at = np.flatnonzero(np.any([is_levered, *far], axis=0))
+    unusual = unusual_rows(
+        at, influence[at], leverage[at], outcomes[at], basis[at], lengths, sd, df, count
+    )
+
+    def left_of(places: Ints) -> Floats:
+        own = unusual.basis[places]
+        return projection.left_between(unusual.rows[places]) - own @ own.T
+
+    def by_cluster(column: Floats, clusters: Ints) -> ClusterSums:
+        sums = summing_matrix(clusters, column)
+        return ClusterSums(
+            mass=sums @ column,
+            share=sums @ (column * roots**2),
+            level=sums @ roots,
+            fitted=projection.captured(column, clusters) + squared_norms(sums @ basis),
+            scores=sums @ outcomes,
+        )
+
+    slopes = Slopes.of(
+        inverse,
+        scores,
+        sd,
+        df,
+        count,
+        RowSums.of(variance, mass, leverage, is_levered, projection.weights),
+        [] if clusters is None else [by_cluster(c, clusters) for c in (*influence.T, roots)],
+        unusual,
+        left_of,
+    )
+    return Regression(slopes=slopes, residuals=outcomes, influence=influence, leverage=leverage)
+
+
+def critical_t(df: Floats | float, level: float) -> Floats:
+    """The half-width of a two-sided interval, in standard errors."""
+    return stdtrit(df, (1 + level) / 2)

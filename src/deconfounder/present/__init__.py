@@ -1,1 +1,0 @@
-"""The parts of a result, and their renderers. A renderer draws parts, never analyses."""

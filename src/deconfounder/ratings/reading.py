@@ -1,0 +1,289 @@
+"""Logs of ratings: a row for each user and item, under IDs of any kind."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from deconfounder.data.columns import numbers
+from deconfounder.data.files.formats import has_types
+from deconfounder.data.files.movielens import SYNONYMS, distributed_log
+from deconfounder.data.missing import Missing
+from deconfounder.data.names import Name, assign_roles, expand
+from deconfounder.data.tables import of_frame, open_table
+from deconfounder.errors import InputError
+from deconfounder.numerics.arrays import Bools, Floats, Ints
+from deconfounder.numerics.cells import Cells, content_order, sorted_by, twin_columns
+from deconfounder.wording import counted, listed
+
+MOST_ROWS = 2_000_000_000  # positions are 32-bit
+
+
+def _require_present(name: Name, missing: Bools, hint: str = "") -> None:
+    if missing.any():
+        raise InputError(
+            f"Column {name!r} is missing in {missing.sum():,} of {counted(len(missing), 'row')}, "
+            f"first in data row {np.argmax(missing) + 1:,}. Fill those rows in or remove "
+            f"them.{hint}"
+        )
+
+
+def identifiers(column: pd.Series, typed_as_text: bool = False) -> tuple[Ints, pd.Index]:
+    """Codes, and the IDs in use. ``typed_as_text`` says that the source had no whole numbers."""
+    try:
+        codes, ids = pd.factorize(column)
+    except TypeError as error:
+        raise InputError(f"The IDs in {column.name!r} must be numbers or text ({error}).") from None
+    _require_present(column.name, codes < 0)
+    ids = pd.Index(np.asarray(ids), tupleize_cols=False).infer_objects()
+    if ids.inferred_type == "bytes":
+        raise InputError(
+            f"The IDs in {column.name!r} must be numbers or text, and are bytes. Convert them with "
+            "`bytes.decode` or `bytes.hex`."
+        )
+    if ids.dtype.kind == "f" and (ids % 1 == 0).all():
+        if np.abs(ids).max() >= 2.0 ** (np.finfo(ids.dtype).nmant + 1):
+            raise InputError(
+                f"Column {column.name!r} holds IDs such as {ids[-1]:.0f} as floats, which "
+                "cannot tell such large IDs apart. Read it as text or as integers."
+            )
+        ids = ids.astype(np.int64)
+    elif ids.dtype.kind in "OUT":
+        text = ids.astype(str)
+        _require_present(column.name, np.asarray(text.str.strip() == "")[codes])
+        if text.has_duplicates:
+            raise InputError(
+                f"Column {column.name!r} holds {text[text.duplicated()][0]} both as a number and "
+                "as text. Convert the column to one type."
+            )
+        if typed_as_text and text.str.endswith(".0").all():  # written from a column of floats
+            text = text.str.removesuffix(".0")
+        if typed_as_text and text.str.fullmatch(r"0|-?[1-9][0-9]{0,19}").all():
+            ids = pd.Index(list(map(int, text.tolist())))
+    elif ids.dtype.kind in "iu" and ids.max() < 2**63:
+        ids = ids.astype(np.int64)
+    # Sorted only now, so that a file's "10" follows its "9" as in a frame.
+    places, ids = pd.factorize(ids, sort=True)
+    return places.astype(np.int32)[codes], ids.rename(column.name)
+
+
+def _spelling(ids: pd.Index) -> pd.Index:
+    return ids.astype(str).str.removesuffix(".0") if ids.dtype.kind == "f" else ids.astype(str)
+
+
+def locate(known: pd.Index, wanted: pd.Index) -> Ints:
+    """Positions, or -1. IDs of different types match by spelling: 7 is "7", but not "007"."""
+    if known.dtype != wanted.dtype or known.dtype == object:
+        known, wanted = _spelling(known), _spelling(wanted)
+    return known.get_indexer(wanted).astype(np.int32)
+
+
+def require_shared(known: pd.Index, more: pd.Index, problem: str) -> None:
+    if (locate(known, more) < 0).all():
+        raise InputError(
+            f"{problem}: they have IDs such as {listed(more[:3])}, and {listed(known[:3])}. Write "
+            "the IDs alike in both."
+        )
+
+
+def extended(known: pd.Index, more: pd.Index) -> pd.Index:
+    """The known IDs, and then any others."""
+    more = more[locate(known, more) < 0]
+    if not len(more):
+        return known
+    # A common numeric type could be a float, which would round large IDs.
+    kind = known.dtype if known.dtype == more.dtype else object
+    return pd.Index([*known.tolist(), *more.tolist()], kind, name=known.name, tupleize_cols=False)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Pairs:
+    """The rows as they were given."""
+
+    users: pd.Index  # named after their column
+    items: pd.Index
+    user_codes: Ints
+    item_codes: Ints
+    ratings: Floats  # NaN if none were asked for
+
+    def where(self, kept: Bools | Ints) -> "Pairs":
+        return replace(
+            self,
+            user_codes=self.user_codes[kept],
+            item_codes=self.item_codes[kept],
+            ratings=self.ratings[kept],
+        )
+
+    def among(self, users: pd.Index, items: pd.Index) -> tuple[Ints, Ints]:
+        """Each row's positions among other IDs, or -1."""
+        of_users, of_items = locate(users, self.users), locate(items, self.items)
+        return of_users[self.user_codes], of_items[self.item_codes]
+
+
+def _column(name: Name, columns: Sequence[Name]) -> Name:
+    for synonyms in SYNONYMS:
+        if name in synonyms and name not in columns:
+            name = next((other for other in synonyms if other in columns), name)
+    return expand([name], columns)[0]
+
+
+def read_pairs(data: Any, names: Sequence[Name], missing: object = None) -> Pairs:
+    """``names`` are the columns of the user, the item and, if wanted, the rating.
+
+    A rating that is one of the ``missing`` codes is NaN.
+    """
+    path = Path(data).expanduser() if isinstance(data, str | os.PathLike) else None
+    source = (path and path.is_file() and distributed_log(path, names)) or open_table(data, names)
+    names = [_column(name, source.columns) for name in names]
+    roles = zip(("user", "item", "rating"), names, strict=False)
+    assign_roles({role: [name] for role, name in roles}, source.columns)
+    frame = source.read(names, labels=names[:2])
+    if len(frame) > MOST_ROWS:
+        raise InputError(f"The log has {len(frame):,} rows, over the limit of {MOST_ROWS:,}.")
+    untyped = path is not None and not has_types(path)
+    (user_codes, users), (item_codes, items) = (
+        identifiers(frame.iloc[:, at], untyped) for at in (0, 1)
+    )
+    ratings = np.full(len(frame), np.nan)
+    if len(names) > 2:
+        column = frame.iloc[:, 2:]
+        if isinstance(column.dtypes.iloc[0], pd.CategoricalDtype):
+            column = column.astype(object)
+        hint = " Items that were seen but not rated go in `exposures`."
+        _require_present(names[2], column.isna().to_numpy()[:, 0], hint)
+        declared = Missing.of(missing, source.columns)
+        column = declared.applied(of_frame(column)).read(names[2:])
+        ratings = numbers(column, names[2:])[:, 0]
+        declared.require_declared(ratings[:, None], names[2:])
+    return Pairs(
+        users=users, items=items, user_codes=user_codes, item_codes=item_codes, ratings=ratings
+    )
+
+
+def _last_of_pair(pairs: Pairs) -> Bools:
+    """For rows that are sorted by pair."""
+    changes = (np.diff(pairs.user_codes) != 0) | (np.diff(pairs.item_codes) != 0)
+    return np.append(changes, True)
+
+
+def without_repeats(pairs: Pairs, rule: str) -> Pairs:
+    """Sorted, with a row for each pair."""
+    pairs = pairs.where(sorted_by(pairs.item_codes, pairs.user_codes))
+    if (last := _last_of_pair(pairs)).all():
+        return pairs
+    group = last.cumsum() - last
+    if rule == "error":
+        at = int(np.argmin(last))
+        raise InputError(
+            f"User {listed([pairs.users[pairs.user_codes[at]]])} rated item "
+            f"{listed([pairs.items[pairs.item_codes[at]]])} more than once "
+            f"({listed(pairs.ratings[group == group[at]], show='{:g}'.format)}); "
+            f"{counted(len(np.unique(group[~last])), 'pair')} repeated in all. Remove the repeats, "
+            "or fit with `repeats` set to 'last' or 'mean'."
+        )
+    if rule == "mean":
+        return replace(
+            pairs.where(last), ratings=np.bincount(group, pairs.ratings) / np.bincount(group)
+        )
+    return pairs.where(last)
+
+
+def with_exposures(rated: Pairs, seen: Pairs) -> Pairs:
+    """A row for each pair in either, with NaN for a rating where it was only seen."""
+    sides = {"user": (rated.users, seen.users), "item": (rated.items, seen.items)}
+    for role, (known, more) in sides.items():
+        require_shared(known, more, f"The exposures and the ratings share no {role}")
+    users, items = (extended(known, more) for known, more in sides.values())
+    user_codes, item_codes = seen.among(users, items)
+    both = Pairs(
+        users=users,
+        items=items,
+        user_codes=np.append(user_codes, rated.user_codes),
+        item_codes=np.append(item_codes, rated.item_codes),
+        ratings=np.append(seen.ratings, rated.ratings),
+    )
+    return without_repeats(both, "last")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Log:
+    users: pd.Index
+    items: pd.Index
+    exposed: Cells  # rated or only seen
+    rated: Cells
+    ratings: Floats
+    is_rated: Bools  # for each exposed pair
+
+    def twin_items(self) -> Ints:
+        """A code for each item, shared by those that the same users saw and rated alike."""
+        marks = np.full(len(self.exposed), -1)
+        marks[self.is_rated] = pd.factorize(self.ratings)[0]
+        return twin_columns(self.exposed, marks)
+
+
+def as_log(pairs: Pairs) -> Log:
+    """From one row a pair. Users and items keep their order."""
+    pairs = pairs.where(sorted_by(pairs.item_codes, pairs.user_codes))
+    shape, is_rated = (len(pairs.users), len(pairs.items)), ~np.isnan(pairs.ratings)
+    exposed = Cells(rows=pairs.user_codes, columns=pairs.item_codes, shape=shape)
+    return Log(
+        users=pairs.users,
+        items=pairs.items,
+        exposed=exposed,
+        rated=exposed if is_rated.all() else exposed.where(is_rated),
+        ratings=pairs.ratings[is_rated],
+        is_rated=is_rated,
+    )
+
+
+def in_content_order(pairs: Pairs) -> Pairs:
+    """Renumbered so that neither the IDs nor the order of the rows can change a fit."""
+    marks, shape = pd.factorize(pairs.ratings, sort=True)[0], (len(pairs.users), len(pairs.items))
+    users, items = content_order(pairs.user_codes, pairs.item_codes, marks, shape)
+    return replace(
+        pairs,
+        users=pairs.users[users],
+        items=pairs.items[items],
+        user_codes=np.argsort(users).astype(np.int32)[pairs.user_codes],
+        item_codes=np.argsort(items).astype(np.int32)[pairs.item_codes],
+    )
+
+
+def _in_use(pairs: Pairs) -> Pairs:
+    """Without the users and items that have no row."""
+    (users, user_codes), (items, item_codes) = (
+        np.unique(codes, return_inverse=True) for codes in (pairs.user_codes, pairs.item_codes)
+    )
+    return replace(
+        pairs,
+        users=pairs.users[users],
+        items=pairs.items[items],
+        user_codes=user_codes.astype(np.int32),
+        item_codes=item_codes.astype(np.int32),
+    )
+
+
+def read_log(
+    ratings: Any, exposures: Any, names: Sequence[Name], repeats: str, missing: object
+) -> tuple[Pairs, list[str]]:
+    """A row for each pair that was rated or seen, and a sentence on any rows that were merged."""
+    given, notes = read_pairs(ratings, names, missing), []
+    if (is_coded := np.isnan(given.ratings)).any():
+        notes.append(f"{counted(is_coded.sum(), 'row')} with a missing rating left out.")
+        given = _in_use(given.where(~is_coded))
+    pairs = without_repeats(given, repeats)
+    if merged := len(given.ratings) - len(pairs.ratings):
+        how = "averaged in" if repeats == "mean" else "replaced by a later row"
+        notes.append(f"{counted(merged, 'repeated rating')} {how}.")
+    if exposures is not None:
+        seen, count = read_pairs(exposures, names[:2]), len(pairs.ratings)
+        pairs = with_exposures(pairs, seen)
+        notes.append(
+            f"{counted(len(seen.ratings), 'row')} of exposures added "
+            f"{counted(len(pairs.ratings) - count, 'pair')} seen but not rated."
+        )
+    return pairs, notes

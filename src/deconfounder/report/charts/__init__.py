@@ -1,0 +1,45 @@
+"""Draw a chart with matplotlib, without touching pyplot or the user's settings."""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib
+
+from deconfounder.report.charts import diagnostics, effects, graphs, strength
+from deconfounder.report.charts.style import STYLE, Picture, label
+from deconfounder.report.page import Chart
+
+Drawings = Mapping[str, Callable[[Picture, Chart], None]]
+
+# The kinds of chart that any analysis may show. A subject's result adds its own.
+SHARED: Drawings = {
+    "forest": effects.forest,
+    "by_rank": effects.by_rank,
+    "strength": strength.curves,
+    "contour": strength.contour,
+    "bars": diagnostics.bars,
+    "heatmap": diagnostics.heatmap,
+    "scores": diagnostics.scores,
+    "predictive": diagnostics.predictive,
+    "graph": graphs.graph,
+}
+
+
+# matplotlib has one set of settings for all threads.
+_SETTINGS = threading.RLock()
+
+
+@contextmanager
+def using_settings(settings: Any) -> Iterator[None]:
+    with _SETTINGS, matplotlib.rc_context(settings):
+        yield
+
+
+def draw(chart: Chart, own: Drawings | None = None) -> Picture:
+    with using_settings(STYLE):
+        figure = Picture(figsize=(8, 4.5), layout="constrained")
+        figure.suptitle(label(chart.title, 85), fontweight="bold", fontsize=11)
+        {**SHARED, **(own or {})}[chart.kind](figure, chart)
+    return figure

@@ -1,1 +1,0 @@
-"""Estimators of what treated units in a panel would have shown untreated, on arrays."""
