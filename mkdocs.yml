@@ -56,5 +56,6 @@ nav:
   - Reference:
       - api.md
       - commands.md
+      - format.md
       - architecture.md
       - changelog.md

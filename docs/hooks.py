@@ -1,4 +1,4 @@
-"""The pages of the manual that are made from something else: the README and the command's help."""
+"""The pages of the manual that are made from something else: the README, help and schema."""
 
 import re
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 from mkdocs.structure.files import File
 
 from deconfounder.cli import build_app
+from deconfounder.report.schema import records
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -24,3 +25,17 @@ def on_files(files, config):
     for name, text in pages.items():
         files.append(File.generated(config, name, content=text))
     return files
+
+
+def on_page_markdown(markdown, page, **_):
+    if page.file.src_uri != "format.md":
+        return markdown
+    lines = [markdown]
+    for record in records().values():
+        parent = records()[record.lineage[-2]] if record.lineage[1:] else None
+        extends = f" It has the keys of `{parent.name}`." if parent else ""
+        lines += ["", f"### {record.name}", "", record.meaning + extends, ""]
+        own = {k: f for k, f in record.fields.items() if not parent or k not in parent.fields}
+        lines += ["| Key | Type | Meaning |", "| --- | --- | --- |"] * bool(own)
+        lines += [f"| `{key}` | {field.kind} | {field.meaning} |" for key, field in own.items()]
+    return "\n".join(lines)

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Protocol, get_args, get_origin
 import griffe
 
 import deconfounder as dc
+from deconfounder.report.result import NamedTable
 
 
 class AsCalled(griffe.Extension):
@@ -26,9 +27,11 @@ class AsCalled(griffe.Extension):
             if section.kind is griffe.DocstringSectionKind.parameters:
                 section.value.sort(key=lambda entry: list(parameters).index(entry.name))
 
-    def on_attribute_instance(self, *, attr, **_):
+    def on_attribute_instance(self, *, node, attr, **_):
+        if isinstance(node.obj, NamedTable):
+            attr.value, attr.annotation = None, "DataFrame"
         # The docstring of a default value is that of its type, such as float.
-        if "property" not in attr.labels:
+        elif "property" not in attr.labels:
             attr.docstring = None
 
     def on_class_members(self, *, node, cls, **_):

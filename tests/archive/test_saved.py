@@ -1,5 +1,10 @@
+import dataclasses
+import datetime
+import decimal
+import enum
 import json
 import os
+import uuid
 import zipfile
 from pathlib import Path
 
@@ -10,8 +15,10 @@ from hypothesis import strategies as st
 from support import ANALYSES, assert_same_effects, survey
 
 import deconfounder as dc
+from deconfounder.report import schema
 
-FIXTURES = sorted((Path(__file__).parent / "fixtures").glob("*.dcf"))
+FOLDER = Path(__file__).parent / "fixtures"
+FIXTURES = sorted(FOLDER.glob("*.dcf"))
 
 
 @pytest.fixture
@@ -59,23 +66,113 @@ def test_columns_of_one_name_are_not_merged_in_a_file(name, tmp_path):
         result.export(tmp_path / name, "residual_correlations")
 
 
+# By the start of a fixture's name, after its version.
+CLASSES = {
+    "ancestry": dc.AncestryResult,
+    "calibrate": dc.CalibrationResult,
+    "check": dc.CheckResult,
+    "choose-rank": dc.RankResult,
+    "control-outcomes": dc.ControlOutcomesResult,
+    "evaluation": dc.Evaluation,
+    "gwas": dc.Scan,
+    "identification": dc.Identification,
+    "many-causes": dc.ManyCausesResult,
+    "many-outcomes": dc.ManyOutcomesResult,
+    "panel": dc.PanelResult,
+    "proximal": dc.ProximalResult,
+    "recommender": dc.Recommender,
+    "sensitivity": dc.SensitivityResult,
+}
+
+
 @pytest.mark.parametrize("path", FIXTURES, ids=lambda path: path.stem)
 def test_files_saved_by_earlier_releases_open(path, tmp_path):
     """The fixtures are never regenerated. Each has its main table beside it, as it was saved."""
-    result = dc.load(path)
-    table = result.table(result.tables[0])
+    (kind,) = (kind for name, kind in CLASSES.items() if path.stem[3:].startswith(name))
+    first = dc.load(path, kind)
+    first.save(tmp_path / "again")
+    result = dc.load(tmp_path / "again", kind)
+    assert result.summary() == first.summary()
+    table, *_ = (getattr(result, name) for name in result.tables)
     # CSV cannot say that a label such as a chromosome's is text, or that one is empty.
     text = {name: str for name, dtype in table.dtypes.items() if dtype.kind == "O"}
     expected = pd.read_csv(path.with_suffix(".csv"), index_col=0, dtype=text)
     expected = expected.fillna(dict.fromkeys(text, ""))
     pd.testing.assert_frame_equal(table.reset_index(drop=True), expected.reset_index(drop=True))
     result.report(tmp_path / "report.html")
-    if hasattr(result, "assuming"):
+    if path.stem == "v1-many-causes-ridge":
+        with pytest.raises(dc.InputError, match="saved without a fit"):
+            result.assuming(r2=0.5)
+    elif hasattr(result, "assuming"):
         # The stored fit still answers. Estimators may improve, but its bounds are fixed by it.
-        gaps = result.assuming().effects.filter(like="bound_") - result.effects.filter(
-            like="bound_"
-        )
+        again = result.assuming()
+        gaps = again.effects.filter(like="bound_") - result.effects.filter(like="bound_")
         assert gaps.div(result.effects["naive_se"], axis=0).abs().max(axis=None) < 0.5
+        assert again.page.title == result.page.title and {*again.tables} >= {*result.tables}
+
+
+def test_the_first_release_had_only_the_published_method():
+    result = dc.load(FOLDER / "v1-many-outcomes.dcf")
+    assert_same_effects(result.assuming(method="published"), result.assuming())
+    with pytest.raises(dc.InputError, match="only the published method"):
+        result.assuming(method="auto")
+
+
+def test_another_kind_of_result_is_refused(saved):
+    with pytest.raises(dc.InputError, match="holds a SensitivityResult, not a PanelResult"):
+        dc.load(saved, dc.PanelResult)
+
+
+def test_no_record_or_key_of_the_format_has_changed():
+    """Others may be added, if a key's type allows null."""
+    released = json.loads((FOLDER / "v2-schema.json").read_text())
+    for name, kinds in released.items():
+        now = {key: field.kind for key, field in schema.records()[name].fields.items()}
+        assert now.items() >= kinds.items()
+        assert [key for key in now.keys() - kinds.keys() if not now[key].endswith("?")] == []
+    assert len(released) > 50
+
+
+@pytest.mark.parametrize("record", schema.records().values(), ids=lambda record: record.name)
+def test_a_record_holds_all_of_its_class(record):
+    attributes = [field.name for field in dataclasses.fields(record.python_class())]
+    assert sorted(field.attribute for field in record.fields.values()) == sorted(attributes)
+
+
+def test_every_class_of_result_can_be_saved():
+    public = {getattr(dc, name) for name in dc.__all__}
+    results = {each for each in public if isinstance(each, type) and issubclass(each, dc.Result)}
+    assert results == {dc.Result, *CLASSES.values()}
+    assert results <= {record.python_class() for record in schema.records().values()}
+
+
+@pytest.mark.parametrize(
+    "label",
+    [
+        datetime.date(2020, 2, 29),
+        datetime.time(9, 30),
+        pd.Timedelta(days=3, nanoseconds=1),
+        pd.Interval(0, 1.5, "left"),
+        decimal.Decimal("1.10"),
+        uuid.UUID(int=7),
+        b"\xff\x00",
+    ],
+    ids=lambda label: type(label).__name__,
+)
+def test_a_label_comes_back_as_what_it_was(label, tmp_path):
+    data = survey().rename(columns={"a": label})
+    outcomes = [label, "b", "c"]
+    dc.many_outcomes(data, treatment="t", outcomes=outcomes, rank=1).save(tmp_path / "result")
+    effects = dc.load(tmp_path / "result").assuming(null_outcomes=[label]).effects
+    assert list(effects.index) == outcomes and effects["estimate"].iloc[0] == 0
+
+
+def test_an_unknown_object_is_refused_and_not_saved_as_its_text(saved):
+    before, label = saved.read_bytes(), enum.Enum("Lipid", "HDL").HDL
+    result = dc.sensitivity(survey().rename(columns={"a": label}), treatment="t", outcome=label)
+    with pytest.raises(dc.InputError, match="cannot be saved: it holds a Lipid"):
+        result.save(saved)
+    assert saved.read_bytes() == before
 
 
 def rewrite(path, change):

@@ -1,7 +1,6 @@
 """Many causes of one outcome (Wang's thesis, chapters 3 and 4)."""
 
 from collections.abc import Hashable, Iterable
-from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from deconfounder.data import parameters as p
@@ -99,32 +98,51 @@ def many_causes(
         The column that matches pairs to the data.
     cause_names
         Names for the columns of a matrix of causes.
+
+    Returns
+    -------
+    ManyCausesResult
+        Its ``effects`` have a row for each cause. It also answers ``assuming``, ``contrast``,
+        ``average_outcome`` and ``counterfactual``.
+
+    Examples
+    --------
+    >>> data = dc.simulate.many_causes(n_causes=12, rank=2).data
+    >>> result = dc.many_causes(data, causes="cause_*", outcome="outcome")
+    >>> result.rank, len(result.effects)
+    (2, 12)
     """
-    from deconfounder.causes.fitting import Options, analyse
+    from deconfounder.causes.fitting import fit_causes
+    from deconfounder.causes.options import Options, method_of
+    from deconfounder.causes.pages.fixed import described
     from deconfounder.causes.reading import read_causes
+    from deconfounder.causes.result import ManyCausesResult
     from deconfounder.confounding.naive import require_errors
     from deconfounder.data.arguments import level_and_seed, number
     from deconfounder.data.names import as_names
+    from deconfounder.factors.catalogue import is_linear, noise_of, resolve_model
     from deconfounder.numerics.cluster import using
     from deconfounder.report.progress import showing_progress
 
     level, seed = level_and_seed(level, seed)
     require_errors(errors, cluster)
-    choices = Options(
-        model=model,
-        rank=rank,
-        method=method,
-        family=family,
-        r2=number("r2", r2, 0, 1, "[]"),
-        r2_causes=r2_causes,
-        null_causes=as_names(null_causes),
+    number("r2", r2, 0, 1, "[]")
+    null_causes, proxy_causes = as_names(null_causes), as_names(proxy_causes)
+    estimator = method_of(
+        method,
         linear_effects=linear_effects,
-        noise_sd=noise_sd,
-        proxy_causes=as_names(proxy_causes),
-        null_function=as_names(null_function),
-        constant_effects=constant_effects,
         outcome_model=outcome_model,
         subset=as_names(subset),
+        null_function=as_names(null_function),
+        proxy_causes=proxy_causes,
+    )
+    model, rank = resolve_model(model, rank)
+    options = Options(
+        model=model,
+        rank=rank,
+        family=family,
+        noise_sd=noise_sd,
+        constant_effects=constant_effects,
         errors=errors,
         level=level,
         seed=seed,
@@ -134,19 +152,15 @@ def many_causes(
         "replicates": as_names(replicates),
         "other_outcomes": as_names(other_outcomes),
     }
-    is_linear = (method, family) == ("auto", "gaussian") and model in (
-        "auto",
-        "factor_analysis",
-        "ppca",
-    )
-    is_plain = is_linear and not (roles["replicates"] or roles["other_outcomes"])
+    is_plain = (method, family) == ("auto", "gaussian") and is_linear(model)
+    is_plain = is_plain and not (roles["replicates"] or roles["other_outcomes"])
     with showing_progress("Reading the data"), using(client):
         study, plan = read_causes(
             data,
             causes,
             roles,
-            choices.null_causes,
-            choices.proxy_causes,
+            null_causes,
+            proxy_causes,
             pairs=pairs,
             unit=unit,
             cause_names=cause_names,
@@ -156,7 +170,10 @@ def many_causes(
             missing=missing,
             weights=weights,
             cluster=cluster,
-            may_stay_sparse=is_plain and model != "ppca",
+            may_stay_sparse=is_plain and noise_of(model) != "equal",
             stream_seed=seed if is_plain and not merge_identical else None,
         )
-        return plan.noted(analyse(study, replace(choices, null_causes=plan.nulls)))
+        fit, found = fit_causes(study, options, estimator, plan.nulls)
+        fit, page = described(fit, found, options, estimator)
+        fit = fit.assuming(null_causes=plan.nulls, r2=r2, r2_causes=r2_causes, level=level)
+        return plan.noted(ManyCausesResult._of(fit, page))

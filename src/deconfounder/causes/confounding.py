@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
-import pandas as pd
 
 from deconfounder.factors import FactorFit, Latent
+from deconfounder.factors.checks.predictive import Trial
+from deconfounder.factors.linear.posterior import Diagnostics
+from deconfounder.factors.linear.structure import LinearStructure, RankChoice
 from deconfounder.numerics.arrays import Bools, Floats
 from deconfounder.numerics.column_summaries import column_ranges
-from deconfounder.report.page import Page, Table, flagged
-from deconfounder.wording import named, percent
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -19,9 +19,22 @@ class Substitute:
 
     posterior: Latent
     reconstruct: Callable[[Floats], Floats]  # the causes' means, in their own units
-    fit: FactorFit | None = (
-        None  # None for a linear model, whose substitute is linear in the causes
-    )
+    # None for a linear model, whose substitute is linear in the causes.
+    fit: FactorFit | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class LinearFindings:
+    structure: LinearStructure
+    choice: RankChoice
+    diagnostics: Diagnostics | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FamilyFindings:
+    trial: Trial
+    converged: bool
+    fits: bool  # in every respect, so that the bounds need not be widened
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -35,7 +48,7 @@ class Confounding:
     orientation: Floats  # the sign of each cause's loading on the first factor
     unidentified: Bools
     substitute: Substitute | None
-    page: Page
+    model: LinearFindings | FamilyFindings
     missed: float = 0.0  # the eigenvalue of a factor that the rank leaves out
     # The part of the substitute that is not linear in the causes, and its bootstrap replicates.
     curves: list[Floats] = field(default_factory=list)
@@ -64,58 +77,16 @@ def widest_bias(rows: Floats, df: float, noise: Floats) -> Floats:
     return any_bias(covariance, shrinkage * noise)[None]
 
 
-def diagnostics_page(
-    confounding: Confounding, causes: Floats, index: pd.Index, rows: pd.Index | None
-) -> Page:
-    """Overlap and pinpointability (thesis sections 3.2.3 and 3.2.4), and the substitute itself."""
-    if (substitute := confounding.substitute) is None:
-        return Page()
-    posterior = substitute.posterior
-    overlap = pd.DataFrame({"free_share": confounding.noise}, index)
+def extreme_shares(substitute: Substitute, causes: Floats) -> Floats | None:
+    """If any cause is binary, the share of rows in which its chance is beyond 1% or 99%."""
     low, high = column_ranges(causes)
-    if (is_binary := ((causes == low) | (causes == high)).all(axis=0)).any():
-        chance = (substitute.reconstruct(posterior.mean) - low) / (high - low)
-        overlap["extreme_share"] = np.where(
-            is_binary, (np.abs(chance - 0.5) > 0.49).mean(axis=0), 0.0
-        )
+    if not (is_binary := ((causes == low) | (causes == high)).all(axis=0)).any():
+        return None
+    chance = (substitute.reconstruct(substitute.posterior.mean) - low) / (high - low)
+    return np.where(is_binary, (np.abs(chance - 0.5) > 0.49).mean(axis=0), 0.0)
+
+
+def unknown_shares(posterior: Latent) -> Floats:
+    """Of the confounder's variance in each direction, what is left given the causes."""
     to_unit = standardising(posterior)
-    unknown = np.clip(np.linalg.eigvalsh(to_unit.T @ posterior.mean_covariance @ to_unit), 0, 1)
-    share = percent(unknown[0]) + (f" to {percent(unknown[-1])}" if len(unknown) > 1 else "")
-    checks = [f"The causes leave {share} of the confounder's variance unknown."]
-    if (poor := confounding.noise < 0.1).any():
-        checks.append(
-            flagged(
-                f"Overlap is poor for {named(index[poor])}: the factors fix over 90% of the "
-                "variance."
-            )
-        )
-    tables = (
-        Table(
-            name="overlap",
-            title="Overlap",
-            frame=overlap,
-            caption="`free_share` is the share of a cause's variance that the factors leave free."
-            + " `extreme_share` is the share of rows where a binary cause has a chance beyond 1% "
-            "or 99%." * bool(is_binary.any()),
-        ),
-        Table(
-            name="pinpointability",
-            title="What the causes leave unknown",
-            frame=pd.DataFrame(
-                {"unknown_share": unknown}, pd.RangeIndex(1, len(unknown) + 1, name="direction")
-            ),
-            caption=(
-                "The share of the confounder's variance that is left given the causes. The "
-                "thesis's theorems need it to be zero."
-            ),
-        ),
-        Table(
-            name="substitute",
-            title="The substitute confounder",
-            frame=pd.DataFrame(
-                posterior.mean, rows, [f"factor_{k + 1}" for k in range(confounding.rank)]
-            ),
-            in_report=False,
-        ),
-    )
-    return Page(checks=tuple(checks), tables=tables[: 2 if rows is None else 3])
+    return np.clip(np.linalg.eigvalsh(to_unit.T @ posterior.mean_covariance @ to_unit), 0, 1)

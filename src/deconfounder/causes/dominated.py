@@ -6,16 +6,14 @@ import numpy as np
 import scipy.sparse
 
 from deconfounder.data.study import Study
-from deconfounder.numerics.arrays import Bools, Ints
+from deconfounder.numerics.arrays import Ints
 from deconfounder.numerics.blocks import spans
 from deconfounder.numerics.influence import dominant_rows
 
-_MOST_DESCRIBED = 3
 
-
-def dominated_columns(study: Study, role: str) -> tuple[Bools, tuple[str, ...]]:
-    """The columns whose variance is mostly that of a few rows, which blinds a factor model."""
-    values: Any = study.values[role]
+def dominated_causes(study: Study) -> dict[int, Ints]:
+    """Each such cause, with those rows. A factor model is blind to it."""
+    values: Any = study.values["causes"]
     places = np.arange(values.shape[1])
     if scipy.sparse.issparse(values):
         # Only a column with an entry far above its others need be filled in.
@@ -28,14 +26,4 @@ def dominated_columns(study: Study, role: str) -> tuple[Bools, tuple[str, ...]]:
         block = values[:, span]
         block = block.toarray() if scipy.sparse.issparse(block) else block
         found |= {int(places[span][at]): rows for at, rows in dominant_rows(block).items()}
-    sentences = [
-        f"Most of the variance of {study.names[role][at]} is in {study.row_names(rows)}."
-        for at, rows in list(found.items())[:_MOST_DESCRIBED]
-    ]
-    if (more := len(found) - _MOST_DESCRIBED) > 0:
-        sentences.append(f"A few rows also dominate {more:,} more.")
-    sentences.append(
-        "The factors say little of such a column, so its interval and bounds are wide."
-    )
-    is_dominated = np.isin(np.arange(len(study.names[role])), list(found))
-    return is_dominated, (" ".join(sentences),) * bool(found)
+    return found

@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from deconfounder.causes.alternative import Alternative
 from deconfounder.causes.curvature import Curvature
 from deconfounder.causes.few_rows import debiased_evidence
+from deconfounder.causes.methods.alternative import Alternative
 from deconfounder.causes.queries import SAME_SUBSTITUTE, Population, read_settings, read_unit
 from deconfounder.confounding.estimates import (
     TESTS,
@@ -85,7 +85,7 @@ class CausesFit:
             else positions(null_causes, list(self.index), "cause"),
             level=self.level if level is None else number("level", level, 0, 1, "()"),
         )
-        is_by_proxies = self.alternative is not None and self.alternative.unsure is not None
+        is_by_proxies = self.alternative is not None and self.alternative.unidentified is not None
         if is_by_proxies and self.estimate is not None and set(fit.nulls) != set(self.nulls):
             raise InputError("The proxies method needs the rows to use other nulls. Run it again.")
         with serial_blas():
@@ -257,8 +257,8 @@ class CausesFit:
         is_set = ~np.isnan(values)
         offset_se = np.where(is_set.all(axis=1), population.residual_se, population.mean_outcome_se)
         moves = np.nan_to_num(values - population.means)
-        if population.unseen is not None:
-            moves = moves - population.unseen
+        if population.selection_shift is not None:
+            moves = moves - population.selection_shift
         frame = _shifted(self._combined(moves, names, offset_se), population.mean_outcome)
         if population.modification is not None:
             # Effects that vary between rows move the mean by their covariance with the causes set.

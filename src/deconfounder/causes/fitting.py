@@ -1,199 +1,135 @@
-"""From the rows to the evidence on ``naive`` and ``L``, and on to the result."""
+"""From the rows to the evidence on ``naive`` and ``L``."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import scipy.sparse
 
-from deconfounder.causes.binary import binary_confounder_estimates
-from deconfounder.causes.confounding import Confounding, diagnostics_page
+from deconfounder.causes.confounding import Confounding
 from deconfounder.causes.curvature import Curvature, fit_curvature, polynomial_terms
-from deconfounder.causes.dominated import dominated_columns
-from deconfounder.causes.families import LINKS, Family
+from deconfounder.causes.dominated import dominated_causes
 from deconfounder.causes.few_rows import Standardised, row_model
 from deconfounder.causes.fit import CausesFit
-from deconfounder.causes.model import model_causes
+from deconfounder.causes.methods.alternative import Problem
+from deconfounder.causes.methods.binary_confounder import BinaryConfounder, BinaryEstimates
+from deconfounder.causes.methods.proxies import CausesAsProxies, ProxyEstimates
+from deconfounder.causes.methods.published import Published, PublishedEstimates
+from deconfounder.causes.model_choice import Search, model_causes
 from deconfounder.causes.noise import noise_limit
+from deconfounder.causes.options import Default, Method, Options
 from deconfounder.causes.outcome import OutcomeRegression, regress_outcome, require_family
-from deconfounder.causes.proxies import proxy_estimates
-from deconfounder.causes.published import published_estimates
 from deconfounder.causes.queries import summarise_population
-from deconfounder.causes.result import ManyCausesResult
-from deconfounder.causes.selection import among_selected, select
-from deconfounder.causes.target_population import over_all_rows
-from deconfounder.causes.wide import fit_wide
-from deconfounder.confounding.errors_page import errors_page
+from deconfounder.causes.selection import Selection, among_selected, select
+from deconfounder.causes.target_population import Extrapolation, over_all_rows
+from deconfounder.causes.wide import WideFindings, fit_wide
 from deconfounder.confounding.evidence import Evidence
 from deconfounder.confounding.naive import StandardErrors, choose_errors, labels, residual_sample
-from deconfounder.confounding.tables import positions
-from deconfounder.data.arguments import one_of
 from deconfounder.data.names import Name
 from deconfounder.data.study import Study
 from deconfounder.errors import InputError
-from deconfounder.factors.catalogue import resolve_model
 from deconfounder.factors.linear.rows import Sample
 from deconfounder.factors.linear.spectrum import has_few_rows
-from deconfounder.numerics.arrays import Bools, Floats
+from deconfounder.numerics.arrays import Floats, Ints
 from deconfounder.numerics.blocks import blas_for
 from deconfounder.numerics.families import NORMAL, POISSON, Families
 from deconfounder.numerics.projection import correlation_of
-from deconfounder.numerics.regression import Errors
-from deconfounder.report.page import Page
 from deconfounder.wording import counted
 
-_AVERAGED = (
-    "Effects are {} coefficients, averaged over the confounding that the causes leave. Those "
-    "given the confounders are "
-    "larger, by 1/sqrt(1 - share) where share is the confounders' part of the residual."
-)
-_SCALES = {
-    "binomial": _AVERAGED.format("logit"),
-    "probit": _AVERAGED.format("probit"),
-    "poisson": (
-        "Effects are log rate ratios. The counts are Poisson given the causes and confounders, so "
-        "only their overdispersion can be confounding; if they vary less than that, all of their "
-        "residual can."
-    ),
-}
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Findings:
+    """What was learned on the way to a fit, which its fixed page reports."""
+
+    selection: Selection
+    errors: StandardErrors
+    dominated: dict[int, Ints]
+    confounding: Confounding  # of all rows
+    search: Search | None
+    extrapolation: Extrapolation
+    curvature: Curvature | None  # if it was tested, whether or not it is used
+    method: PublishedEstimates | ProxyEstimates | BinaryEstimates | None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    model: Any
-    rank: Any
-    method: str
-    family: Family
-    r2: float
-    r2_causes: float | None
-    null_causes: list[Name]
-    linear_effects: bool | None
-    noise_sd: float | None
-    proxy_causes: list[Name]
-    null_function: list[Name]
-    constant_effects: bool
-    outcome_model: Any
-    subset: list[Name]
-    errors: Errors
-    level: float
-    seed: int
-
-    def __post_init__(self) -> None:
-        one_of("method", self.method, ["auto", "published", "proxies", "binary_confounder"])
-        one_of("family", self.family, ["gaussian", *LINKS])
-        if self.linear_effects not in (None, True, False):
-            raise InputError(
-                f"`linear_effects` must be True or False, not {self.linear_effects!r}."
-            )
-        if self.method != "published" and (self.outcome_model is not None or self.subset):
-            raise InputError("`outcome_model` and `subset` belong to `method='published'`.")
-        if self.method != "proxies" and (self.proxy_causes or self.null_function):
-            raise InputError("`proxy_causes` and `null_function` belong to `method='proxies'`.")
-
-
-def analyse(all_rows: Study, choices: Options) -> ManyCausesResult:
-    fit, page = _fit(all_rows, choices)
-    fit = fit.assuming(
-        null_causes=choices.null_causes,
-        r2=choices.r2,
-        r2_causes=choices.r2_causes,
-        level=choices.level,
-    )
-    return ManyCausesResult._of(fit, page)
-
-
-def _fit(all_rows: Study, choices: Options) -> tuple[CausesFit, Page]:
-    selection = select(all_rows, choices.constant_effects)
-    study = selection.study
-    model, rank = resolve_model(choices.model, choices.rank)
-    names, seed, family = study.names["causes"], choices.seed, choices.family
+def fit_causes(
+    all_rows: Study, options: Options, method: Method, null_causes: list[Name]
+) -> tuple[CausesFit, Findings | WideFindings]:
+    selection = select(all_rows, options.constant_effects)
+    study, family = selection.study, options.family
     require_family(study, family)
-    knows_noise = choices.noise_sd is not None or len(study.names) > 2
-    is_linear_only = choices.method in ("binary_confounder", "proxies")
+    knows_noise = options.noise_sd is not None or len(study.names) > 2
+    is_linear_only = isinstance(method, BinaryConfounder | CausesAsProxies)
     if family != "gaussian" and (knows_noise or is_linear_only):
         raise InputError(
             "Known noise, further outcomes, proxies and a binary confounder need the gaussian "
             "family."
         )
+    size, df = len(study.names["causes"]), study.n_rows - study.projection.rank
+    is_wide = size > df - 2 >= 10 and family == "gaussian" and not is_linear_only
+    if not (is_wide or scipy.sparse.issparse(study.values["causes"])):
+        return _by_least_squares(selection, options, method, null_causes)
+    if knows_noise or (isinstance(method, Published) and method.outcome_model != "reconstruction"):
+        raise InputError(
+            f"With {counted(study.n_rows, 'row')} and {counted(size, 'cause')} there is no least "
+            "squares, which known noise, further outcomes and that outcome model need."
+        )
+    with blas_for(min(size, df)):
+        return fit_wide(study, options, isinstance(method, Published))
+
+
+def _by_least_squares(
+    selection: Selection, options: Options, method: Method, null_causes: list[Name]
+) -> tuple[CausesFit, Findings]:
+    study, all_rows, family, seed = (
+        selection.study,
+        selection.all_rows,
+        options.family,
+        options.seed,
+    )
+    names = study.names["causes"]
     index, df = labels(names, "cause"), study.n_rows - study.projection.rank
-    is_wide = len(names) > df - 2 >= 10 and family == "gaussian" and not is_linear_only
-    if is_wide or scipy.sparse.issparse(study.values["causes"]):
-        if knows_noise or choices.outcome_model not in (None, "reconstruction"):
-            raise InputError(
-                f"With {counted(study.n_rows, 'row')} and {counted(len(names), 'cause')} there is "
-                "no least squares, which known noise, further outcomes and that outcome model need."
-            )
-        published = choices.method == "published"
-        with blas_for(min(len(names), df)):
-            return fit_wide(
-                study, index, model, rank, published=published, errors=choices.errors, seed=seed
-            )
     naive = regress_outcome(study, family, study.values["causes"], names)
     is_projected = naive.projection is study.projection
     sample, spread = _standardised_causes(study, naive.regressors if is_projected else None)
     count = sample.count
     with blas_for(len(names)):
-        limit, noise_sentence = noise_limit(study, naive, choices.noise_sd, choices.level, seed)
+        limit = noise_limit(study, naive, options.noise_sd, options.level, seed)
         if study is not all_rows:
             sample, spread = _standardised_causes(all_rows)
-        overall = model_causes(all_rows, sample, spread, index, model, rank, seed)
+        overall, search = model_causes(all_rows, sample, spread, options.model, options.rank, seed)
         confounding = among_selected(overall, selection, spread)
 
-    errors = "robust" if family == "poisson" and choices.errors == "auto" else choices.errors
-    standard_errors = choose_errors(study, naive.regression.slopes, errors, index)
-    population = summarise_population(study, naive, confounding, family, choices.constant_effects)
-    population, population_page = over_all_rows(
+    asked = "robust" if family == "poisson" and options.errors == "auto" else options.errors
+    errors = choose_errors(study, naive.regression.slopes, asked, index)
+    population = summarise_population(study, naive, confounding, family, options.constant_effects)
+    population, extrapolation = over_all_rows(
         population, selection, naive, overall, confounding.loadings, spread, sample.count
     )
-    curvature, curvature_page = _curvature(study, naive, confounding, choices)
-    is_dominated, dominated = dominated_columns(study, "causes")
-    page = Page(
-        title=f"Effects of {counted(len(names), 'cause')} on {study.names['outcome'][0]}",
-        about=tuple(study.describe()),
-        assumptions=tuple(filter(None, [_SCALES.get(family), noise_sentence])),
-    ).joined(
-        errors_page(study, standard_errors, index),
-        Page(verdict=dominated),
-        selection.page,
-        population_page,
-        confounding.page,
-        curvature_page,
-        diagnostics_page(
-            overall, all_rows.values["causes"], index, None if study.stream else all_rows.labels
-        ),
-    )
-    alternative, method_page = None, Page()
-    if choices.method == "published":
-        form = "reconstruction" if choices.outcome_model is None else choices.outcome_model
-        errors = "robust" if standard_errors.robust.all() else errors
-        subset = positions(choices.subset, names, "cause")
-        alternative, method_page = published_estimates(
-            study, confounding.substitute, form, subset, family, errors, choices.level, seed
+    tested = curvature = other = rows = None
+    if not isinstance(method, Default):
+        other = method.estimate(
+            Problem(
+                study=study,
+                confounding=confounding,
+                family=family,
+                null_causes=null_causes,
+                errors=errors,
+                asked_errors=asked,
+                seed=seed,
+            )
         )
-    elif choices.method == "proxies":
-        alternative, method_page = proxy_estimates(
-            study,
-            confounding,
-            choices.null_causes,
-            choices.null_function,
-            choices.proxy_causes,
-            errors,
-            seed,
-        )
-    elif choices.method == "binary_confounder":
-        alternative, method_page = binary_confounder_estimates(study, seed)
-    rows = None
+    elif method.linear_effects is not False and (tested := _curvature(study, naive, confounding)):
+        curvature = tested if method.linear_effects or tested.is_credible else None
     if has_few_rows(len(names), df) and family == "gaussian" and not curvature:
-        rows = row_model(study, Standardised.of(study), confounding.loadings.mean(axis=0), errors)
-    return CausesFit(
+        asked = "robust" if isinstance(method, Published) and errors.robust.all() else asked
+        rows = row_model(study, Standardised.of(study), confounding.loadings.mean(axis=0), asked)
+    dominated, bounding = dominated_causes(study), confounding.bounding
+    fit = CausesFit(
         index=index,
         rank=confounding.rank,
-        evidence=_evidence(study, naive, standard_errors, confounding, spread, is_dominated, seed),
-        naive_se=standard_errors.naive_se,
+        evidence=_evidence(study, naive, errors, confounding, spread, list(dominated), seed),
+        naive_se=errors.naive_se,
         spread=spread,
-        bounding=None
-        if confounding.bounding is None
-        else _in_units(confounding.bounding, naive, spread),
+        bounding=None if bounding is None else _in_units(bounding, naive, spread),
         own_scale=_own_scale(all_rows, confounding, spread),
         residual_sd=naive.latent_sd,
         unique_share=1 / np.diag(np.linalg.inv(correlation_of(sample.rows))),
@@ -201,11 +137,21 @@ def _fit(all_rows: Study, choices: Options) -> tuple[CausesFit, Page]:
         unidentified=confounding.unidentified,
         noise_limit=limit,
         curvature=curvature,
-        alternative=alternative,
+        alternative=other.alternative if other else None,
         population=population,
         missed=confounding.missed,
         rows=rows,
-    ), page.joined(method_page)
+    )
+    return fit, Findings(
+        selection=selection,
+        errors=errors,
+        dominated=dominated,
+        confounding=overall,
+        search=search,
+        extrapolation=extrapolation,
+        curvature=tested,
+        method=other,
+    )
 
 
 def _standardised_causes(study: Study, residuals: Floats | None = None) -> tuple[Sample, Floats]:
@@ -235,13 +181,13 @@ def _evidence(
     errors: StandardErrors,
     confounding: Confounding,
     spread: Floats,
-    is_dominated: Bools,
+    dominated: list[int],
     seed: int,
 ) -> Evidence:
     slopes = naive.regression.slopes
     estimate = slopes.estimate
     # Where a few rows blind the factor model to a cause, its loading may be the whole residual's.
-    is_blind = is_dominated | (slopes.bounding > slopes.classical)
+    is_blind = np.isin(np.arange(len(spread)), dominated) | (slopes.bounding > slopes.classical)
     scores = naive.scores(study.clusters) if errors.robust.any() else None
     loadings = _in_units(confounding.loadings, naive, spread)
     return Evidence(
@@ -258,42 +204,9 @@ def _evidence(
     )
 
 
-def _curvature(
-    study: Study, naive: OutcomeRegression, confounding: Confounding, choices: Options
-) -> tuple[Curvature | None, Page]:
-    if (
-        not confounding.is_exact
-        or confounding.unidentified.all()
-        or choices.linear_effects is False
-        or choices.method != "auto"
-    ):
-        is_unused = choices.linear_effects and choices.method == "auto"
-        return None, Page(
-            checks=(
-                "`linear_effects` adds nothing here: it needs an identified non-linear factor "
-                "model whose posterior is exact.",
-            )
-            if is_unused
-            else ()
-        )
-    remainders = [naive.latent_sd * naive.free_of_regressors(curve) for curve in confounding.curves]
+def _curvature(study: Study, naive: OutcomeRegression, found: Confounding) -> Curvature | None:
+    if not found.is_exact or found.unidentified.all():
+        return None
+    remainders = [naive.latent_sd * naive.free_of_regressors(curve) for curve in found.curves]
     rivals = naive.free_of_regressors(polynomial_terms(study.values["causes"]))
-    curvature = fit_curvature(remainders, naive.regression.residuals[:, 0], rivals, study.clusters)
-    if not (choices.linear_effects or curvature.is_credible):
-        sentence = (
-            "Squares and interactions of the causes explain the outcome's curvature as well as "
-            "confounding does, or add to it, so it is not used. If the causes act linearly, say "
-            "so with `linear_effects`."
-        )
-        return None, Page(checks=(sentence,))
-    basis = (
-        "as given"
-        if choices.linear_effects
-        else "their squares and interactions explain it no better"
-    )
-    return curvature, Page(
-        assumptions=(
-            "For the estimate: the causes act linearly, so curvature in the outcome is "
-            f"confounding ({basis}).",
-        )
-    )
+    return fit_curvature(remainders, naive.regression.residuals[:, 0], rivals, study.clusters)

@@ -1,20 +1,18 @@
 """The bias that a linear factor model of the causes allows."""
 
 import numpy as np
-import pandas as pd
 
-from deconfounder.causes.confounding import Confounding, Substitute, widest_bias
+from deconfounder.causes.confounding import Confounding, LinearFindings, Substitute, widest_bias
 from deconfounder.data.study import Study
-from deconfounder.factors.checks.page import linear_page, orientation, principal_loadings
+from deconfounder.factors.checks.page import orientation, principal_loadings
 from deconfounder.factors.linear.fit import Factors
 from deconfounder.factors.linear.posterior import FactorDraws
 from deconfounder.factors.linear.rows import infer_latent
 from deconfounder.factors.linear.structure import LinearStructure, RankChoice
 from deconfounder.factors.models.gaussian import GaussianLatent
 from deconfounder.numerics.arrays import Floats, aligned, matrix_power, squared_norms
-from deconfounder.report.page import Page
 from deconfounder.report.progress import announce
-from deconfounder.wording import counted, named
+from deconfounder.wording import counted
 
 _NORMAL_DRAWS = 200
 
@@ -51,14 +49,10 @@ def _factor_draws(structure: LinearStructure, rank: int) -> FactorDraws:
 
 
 def linear_confounding(
-    study: Study, structure: LinearStructure, spread: Floats, choice: RankChoice, index: pd.Index
+    study: Study, structure: LinearStructure, spread: Floats, choice: RankChoice
 ) -> Confounding:
-    size = len(index)
+    size = structure.size
     if not structure.largest:
-        reason = (
-            f"A factor model of {counted(size, 'cause')} is not identified: a factor needs three. "
-            "Nothing is adjusted, and the data alone put no bound on the bias."
-        )
         return Confounding(
             rank=0,
             loadings=np.zeros((1, size, 0)),
@@ -67,40 +61,19 @@ def linear_confounding(
             orientation=np.ones(size),
             substitute=None,
             unidentified=np.ones(size, dtype=bool),
-            page=Page(assumptions=(reason,)),
+            model=LinearFindings(structure=structure, choice=choice),
         )
     rank, mode = choice.rank, structure.mode(choice.rank)
     announce(f"Drawing from the model with {counted(rank, 'factor')}")
     draws = _factor_draws(structure, max(rank, 1))
     loadings = aligned(bias_loadings(draws))
-    bounding, sentences = None, []
+    bounding = None
     if not rank:
         loadings, bounding = loadings[..., :0], loadings
-        sentences.append(
-            "No factor is used, so nothing is adjusted. That does not show that there is no "
-            "confounding: the bounds allow for one factor, as strong as the causes' correlations "
-            "permit."
-        )
     if choice.incomplete:
         bounding = widest_bias(
             structure.sample.rows, structure.sample.total, structure.least_noise(rank)
         )
-        sentences.append(
-            "The factors leave some correlation among the causes, and the bounds are widened to "
-            "cover it."
-        )
-    unidentified = structure.unidentified(rank)
-    if unidentified.any():
-        sentences.append(
-            f"A factor needs three causes, and one rests on {named(index[unidentified])} with at "
-            "most one other. The model is not identified there, and the data put no bound on the "
-            "bias."
-        )
-    if structure.noise == "equal":
-        sentences.append(
-            "Each cause has the same share of variance that the factors do not explain (PPCA)."
-        )
-    page = linear_page(structure, choice, draws.diagnostics, index)
     return Confounding(
         rank=rank,
         loadings=loadings,
@@ -108,9 +81,9 @@ def linear_confounding(
         noise=mode.noise,
         orientation=orientation(mode.loadings),
         substitute=_substitute(study, structure, spread, mode) if rank else None,
-        unidentified=unidentified,
+        unidentified=structure.unidentified(rank),
         missed=choice.missed,
-        page=page.joined(Page(assumptions=tuple(sentences))),
+        model=LinearFindings(structure=structure, choice=choice, diagnostics=draws.diagnostics),
     )
 
 

@@ -13,18 +13,17 @@ from deconfounder.data.study import Study
 from deconfounder.errors import InputError
 from deconfounder.factors.linear.structure import LinearStructure
 from deconfounder.numerics.arrays import cluster_sums, squared_norms
-from deconfounder.wording import named, percent
 
 
 def noise_limit(
     study: Study, naive: OutcomeRegression, noise_sd: float | None, level: float, seed: int
-) -> tuple[float, str]:
-    """An upper confidence limit for the share, and a sentence on where it comes from."""
+) -> float:
+    """An upper confidence limit for the share."""
     roles = [role for role in ("replicates", "other_outcomes") if role in study.names]
     if len(roles) + (noise_sd is not None) > 1:
         raise InputError("Give only one of `noise_sd`, `replicates` and `other_outcomes`.")
     if not roles and noise_sd is None:
-        return 1.0, ""
+        return 1.0
     df, sure, y = naive.regression.slopes.df[0], (1 + level) / 2, naive.regression.residuals
     if noise_sd is not None:
         largest = naive.latent_sd * np.sqrt(df / chdtri(df, sure))
@@ -33,10 +32,7 @@ def noise_limit(
                 f"`noise_sd` is {noise_sd:g}, but all of the outcome's residual has an sd of only "
                 f"{naive.latent_sd:.3g}."
             )
-        share, source = (
-            1 - (noise_sd / largest) ** 2,
-            f"The outcome's own noise has an sd of {noise_sd:g}",
-        )
+        share = 1 - (noise_sd / largest) ** 2
     elif roles == ["replicates"]:
         others = naive.free_of_regressors(study.values["replicates"]).mean(axis=1)
         share = others @ y[:, 0] / squared_norms(y[:, 0])
@@ -46,9 +42,6 @@ def noise_limit(
             * np.linalg.norm(y[:, 0] * (others - share * y[:, 0]))
             / squared_norms(y[:, 0])
         )
-        source = (
-            f"{named(study.names['replicates'])} measure the same outcome with independent noise"
-        )
     else:
         if len(study.names["other_outcomes"]) < 2:
             raise InputError(
@@ -56,16 +49,7 @@ def noise_limit(
                 "confounding from its own."
             )
         share = _shared_with_others(study, naive, sure, seed)
-        source = (
-            "Every confounder of the outcome also affects two of "
-            f"{named(study.names['other_outcomes'])}"
-        )
-    share = float(np.clip(share, 0, 1))
-    return (
-        share,
-        f"{source}. That limits the confounders' share to {percent(share)}, and not their "
-        "direction.",
-    )
+    return float(np.clip(share, 0, 1))
 
 
 def _require_same_scale(study: Study, naive: OutcomeRegression) -> None:

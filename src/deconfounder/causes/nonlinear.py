@@ -7,6 +7,7 @@ import numpy as np
 
 from deconfounder.causes.confounding import (
     Confounding,
+    FamilyFindings,
     Substitute,
     any_bias,
     standardising,
@@ -22,7 +23,6 @@ from deconfounder.factors.linear.rows import Sample
 from deconfounder.factors.traits import traits_of
 from deconfounder.numerics.arrays import Bools, Floats, Ints, aligned, matrix_power
 from deconfounder.numerics.blocks import map_blocks
-from deconfounder.report.page import Page
 from deconfounder.report.progress import announce
 
 REPLICATES = 20
@@ -97,7 +97,7 @@ def _is_exact(trial: Trial) -> bool:
 
 
 def nonlinear_confounding(
-    study: Study, sample: Sample, spread: Floats, trial: Trial, unidentified: Bools, page: Page
+    study: Study, sample: Sample, spread: Floats, trial: Trial, unidentified: Bools
 ) -> Confounding:
     values, name, size = trial.data.values, type(trial.model).__name__, sample.rows.shape[1]
     rng = np.random.default_rng([trial.data.seed, 11])
@@ -115,18 +115,10 @@ def nonlinear_confounding(
 
     results += map_blocks(replicate, rng.spawn(REPLICATES))
     loadings, curves, noises, boundings = zip(*results, strict=True)
-    bounding = aligned(np.array(boundings))
-    sentences = [
-        f"The causes follow a {name}. Its error is carried by {REPLICATES} bootstrap refits."
-    ]
-    if trial.dependence.remains or not trial.noise_fits or unidentified.any():
-        bounding = widest_bias(sample.rows, sample.total, noises[0])
-        sentences.append(
-            "The model does not fit the causes in every respect, and the bounds are widened to "
-            "cover their whole correlation."
-        )
-    if not fit.converged:
-        page = page.joined(Page(verdict=("The factor model stopped before it converged.",)))
+    fits = not trial.dependence.remains and trial.noise_fits and not unidentified.any()
+    bounding = (
+        aligned(np.array(boundings)) if fits else widest_bias(sample.rows, sample.total, noises[0])
+    )
     return Confounding(
         rank=trial.model.rank,
         loadings=mirrored(loadings),
@@ -139,5 +131,5 @@ def nonlinear_confounding(
         ),
         curves=list(curves),
         is_exact=_is_exact(trial),
-        page=page.joined(Page(assumptions=tuple(sentences))),
+        model=FamilyFindings(trial=trial, converged=fit.converged, fits=fits),
     )

@@ -44,7 +44,7 @@ class Population:
     latent_covariance: Floats | None = None
     # Rows without an outcome differ in their confounders by more than their causes show. That adds
     # the bias of this shift of the causes to the mean; `mean_outcome` has its whole naive effect.
-    unseen: Floats | None = None
+    selection_shift: Floats | None = None
     # The covariates, if any, that make `mean_outcome` infinite, whatever number it holds.
     separating: str | None = None
     # (2, causes): each cause's covariance with its own effect, if that may vary, and its error.

@@ -7,7 +7,8 @@ from typing import Any, Self
 import pandas as pd
 
 from deconfounder.causes.fit import CausesFit
-from deconfounder.causes.page import describe
+from deconfounder.causes.pages.answer import describe
+from deconfounder.errors import InputError
 from deconfounder.numerics.blocks import serial_blas
 from deconfounder.report.page import Page
 from deconfounder.report.result import NamedTable, RevisableResult
@@ -17,7 +18,7 @@ from deconfounder.report.result import NamedTable, RevisableResult
 class ManyCausesResult(RevisableResult):
     """What ``many_causes`` returns."""
 
-    fit: CausesFit
+    fit: CausesFit | None
 
     effects = NamedTable("A row for each effect, in the data's own units.")
     robustness = NamedTable("The least strength of confounding that brings each effect to zero.")
@@ -33,6 +34,12 @@ class ManyCausesResult(RevisableResult):
     standard_errors = NamedTable(
         "The rows behind each effect, and the standard error that was used."
     )
+
+    @property
+    def _fit(self) -> CausesFit:
+        if self.fit is None:
+            raise InputError("This result was saved without a fit. Run the analysis again.")
+        return self.fit
 
     @classmethod
     def _of(cls, fit: CausesFit, fixed_page: Page) -> Self:
@@ -52,7 +59,7 @@ class ManyCausesResult(RevisableResult):
 
         It takes the analysis's own argument names; what is not given stays as it is.
         """
-        fit = self.fit.assuming(r2=r2, r2_causes=r2_causes, null_causes=null_causes, level=level)
+        fit = self._fit.assuming(r2=r2, r2_causes=r2_causes, null_causes=null_causes, level=level)
         return self._of(fit, self.fixed_page)._protecting(self._inputs)
 
     def contrast(self, weights: Mapping[Any, Any]) -> pd.DataFrame:
@@ -60,15 +67,15 @@ class ManyCausesResult(RevisableResult):
 
         For several at once, give a mapping from each contrast's name to its weights.
         """
-        return self.fit.contrast(weights)
+        return self._fit.contrast(weights)
 
     def average_outcome(self, setting: Any) -> pd.DataFrame:
         """The mean outcome if some or all causes were set, as in ``{"a": 1}``, with its bounds.
 
         The other causes stay as they are. For several settings, give a frame with a row for each.
         """
-        return self.fit.average_outcome(setting)
+        return self._fit.average_outcome(setting)
 
     def counterfactual(self, unit: Any, setting: Any) -> pd.DataFrame:
         """One row's outcome had some of its causes been set otherwise, with its bounds."""
-        return self.fit.counterfactual(unit, setting)
+        return self._fit.counterfactual(unit, setting)

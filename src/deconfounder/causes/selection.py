@@ -15,8 +15,7 @@ from deconfounder.factors import Latent
 from deconfounder.numerics.arrays import Bools, Floats, Ints, matrix_power
 from deconfounder.numerics.components import leading_components
 from deconfounder.numerics.glm import fit_glm
-from deconfounder.report.page import Page, Table
-from deconfounder.wording import named, p_value, percent
+from deconfounder.wording import named
 
 OUTCOME_ROLES = ("outcome", "replicates", "other_outcomes")
 # No row stands for more than this many times the average number of others.
@@ -29,7 +28,17 @@ class Selection:
     all_rows: Study
     seen: Bools  # the rows that have an outcome
     study: Study  # those rows, weighted to stand for everyone if they differ
-    page: Page
+    chances: Floats | None = None  # of an outcome, if enough rows lack one to tell
+    p: float = 1.0  # of the chances' being all the same
+    is_weighted: bool = False
+
+    @property
+    def differs(self) -> bool:
+        return self.p <= 0.01
+
+    @property
+    def least_chance(self) -> float:
+        return 0.0 if self.chances is None else self.chances.mean() / _HEAVIEST
 
 
 def _rate_of_others(seen: Bools, groups: Ints) -> Floats:
@@ -64,44 +73,23 @@ def select(all_rows: Study, constant_effects: bool) -> Selection:
     roles = [role for role in OUTCOME_ROLES if role in all_rows.values]
     absent = np.isnan(np.hstack([all_rows.values[role] for role in roles]))
     if (seen := ~absent.any(axis=1)).all():
-        return Selection(all_rows=all_rows, seen=seen, study=all_rows, page=Page())
+        return Selection(all_rows=all_rows, seen=seen, study=all_rows)
     columns = [name for role in roles for name in all_rows.names[role]]
     counts = [f"{name} ({n:,})" for name, n in zip(columns, absent.sum(axis=0), strict=True) if n]
     note = (
         f"{(~seen).sum():,} of {len(seen):,} rows were left out of the outcome's regression for "
         f"lack of {named(counts)}."
     )
-    study = all_rows.take(seen)
-    page = Page(
-        about=(f"The factor model has all {len(seen):,}.",),
-        assumptions=(
-            "Whether a row has an outcome depends on its confounders and covariates, or on its "
-            "causes, but not on the outcome itself. The bounds assume this too.",
-        ),
-    )
+    found = Selection(all_rows=all_rows, seen=seen, study=all_rows)
+    weights = None
     if (~seen).sum() >= _FEWEST_ABSENT:
         chances, p = _chances(all_rows, seen)
-        floor = chances.mean() / _HEAVIEST
-        finding = "do not clearly differ" if p > 0.01 else "differ"
-        checks = [f"The rows with an outcome {finding} from the others ({p_value(p)})."]
-        assumptions = []
-        if p <= 0.01 and constant_effects:
-            assumptions.append("The effects are the same in the rows that have no outcome.")
-        elif p <= 0.01:
-            study = all_rows.take(seen, 1 / np.maximum(chances[seen], floor))
-            checks[0] += " Each is weighted by its inverse chance, so that effects are everyone's."
-            if (rare := np.mean(chances < floor)) > 0.02:
-                assumptions.append(
-                    f"The effects carry over to the {percent(rare)} of rows that had almost no "
-                    "chance of an outcome."
-                )
-        frame = all_rows.labels.to_frame().iloc[:, :0].assign(selected=seen, chance=chances)
-        table = Table(name="selection", title="Selection", frame=frame, in_report=False)
-        page = page.joined(
-            Page(assumptions=tuple(assumptions), checks=tuple(checks), tables=(table,))
-        )
+        found = replace(found, chances=chances, p=p)
+        if found.differs and not constant_effects:
+            weights = 1 / np.maximum(chances[seen], found.least_chance)
+    study = all_rows.take(seen, weights)
     study = replace(study, notes=[*study.notes, note])
-    return Selection(all_rows=all_rows, seen=seen, study=study, page=page)
+    return replace(found, study=study, is_weighted=weights is not None)
 
 
 @dataclass(frozen=True, eq=False)

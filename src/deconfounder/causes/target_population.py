@@ -1,6 +1,6 @@
 """The mean outcome over all rows, when only some have one (thesis equation 5.17)."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import chdtrc
@@ -11,11 +11,17 @@ from deconfounder.causes.queries import Population
 from deconfounder.causes.selection import Selection, covariance_along, factor_axes
 from deconfounder.numerics.arrays import Floats, cluster_sums, squared_norms
 from deconfounder.numerics.projection import Projection
-from deconfounder.report.page import Page
-from deconfounder.wording import p_value, percent
 
 # A factor is taken to have at least this much variance, in units of the causes' noise.
 _WEAKEST = 0.1
+
+
+@dataclass(frozen=True)
+class Extrapolation:
+    """What makes the step from the selected rows to all of them doubtful."""
+
+    rejection: float | None = None  # the p-value, if selection is not through the factors alone
+    unmatched: float = 0.0  # the share of rows with a covariate level that no selected row has
 
 
 class _Extension:
@@ -83,10 +89,10 @@ def over_all_rows(
     loadings: Floats,
     spread: Floats,
     count: float,
-) -> tuple[Population, Page]:
+) -> tuple[Population, Extrapolation]:
     """``confounding`` is that of everyone, and ``loadings`` are L among the selected rows."""
     if (seen := selection.seen).all():
-        return population, Page()
+        return population, Extrapolation()
     causes, slopes = selection.all_rows.values["causes"], naive.regression.slopes.estimate
     extension = _Extension(selection, selection.study.projection.root_weights**2)
     shares, gap = extension.shares, extension.gap(causes)
@@ -99,30 +105,21 @@ def over_all_rows(
     errors[seen] += (naive.regression.influence @ gap)[:, None] * residuals
     total_se, fixed_se = np.linalg.norm(cluster_sums(errors, selection.all_rows.clusters), axis=0)
 
-    checks = []
+    rejection = None
     if confounding.curves:
         slopes_of_curve = loadings.mean(axis=0) / spread[:, None]
         missed = extension.gap(confounding.curves[0]) - gap @ slopes_of_curve
-        unseen, error = spread * np.linalg.lstsq(loadings.mean(axis=0).T, missed)[0], 0.0
+        selection_shift, error = spread * np.linalg.lstsq(loadings.mean(axis=0).T, missed)[0], 0.0
     else:
-        unseen, error, p = _linear_gap(selection, confounding, spread, count)
+        selection_shift, error, p = _linear_gap(selection, confounding, spread, count)
         if p <= 0.001:
-            unseen, error = np.zeros(len(slopes)), 0.0
-            checks.append(
-                f"Selection depends on the causes beyond their factors ({p_value(p)}). That is "
-                "harmless if it depends on the causes alone. Selection on the outcome looks the "
-                "same, and would bias the bounds too."
-            )
-    if extension.unmatched > 0.005:
-        checks.append(
-            f"About {percent(min(extension.unmatched, 1))} of rows have a level of a covariate "
-            "that no row with an outcome has. `average_outcome` gives that level the others' mean."
-        )
+            selection_shift, error = np.zeros(len(slopes)), 0.0
+            rejection = p
     return replace(
         population,
-        mean_outcome=mean + float(unseen @ slopes),
+        mean_outcome=mean + float(selection_shift @ slopes),
         mean_outcome_se=float(np.hypot(max(total_se, fixed_se), error * naive.latent_sd)),
         residual_se=float(np.hypot(fixed_se, error * naive.latent_sd)),
         means=shares @ causes,
-        unseen=unseen,
-    ), Page(verdict=tuple(checks))
+        selection_shift=selection_shift,
+    ), Extrapolation(rejection, extension.unmatched)

@@ -70,6 +70,13 @@ _ABSENT: dict[str, dict[str, Any]] = {
         "derived": {"type": "array", "member": None, "dtype": "<i8", "shape": [0]},
     },
 }
+_EMPTY_PAGE = {
+    "type": "record",
+    "name": "page",
+    "fields": {"title": "", **_ABSENT["page"]}
+    | dict.fromkeys(["about", "verdict", "assumptions", "checks", "advice"], _NO_ITEMS)
+    | dict.fromkeys(["tables", "charts"], _NO_ITEMS),
+}
 # Version 1 had one record for most results. Each analysis is known by its fit, or by a table.
 _BY_FIT = {
     "outcomes_fit": "many_outcomes",
@@ -84,6 +91,7 @@ _BY_TABLE = {
     "variants": "ancestry",
     "metrics": "evaluation",
     "scores": "check",
+    "effects": "many_causes",  # by ridge regression, which kept no fit
 }
 
 
@@ -91,7 +99,7 @@ def _analysis(fields: dict[str, Any]) -> str:
     if "fit" in fields:
         return _BY_FIT[fields["fit"]["name"]]
     tables = [table["fields"]["name"] for table in fields["page"]["fields"]["tables"]["items"]]
-    return next((_BY_TABLE[name] for name in tables if name in _BY_TABLE), "rank_choice")
+    return next((kind for name, kind in _BY_TABLE.items() if name in tables), "rank_choice")
 
 
 def from_version_1(node: Any) -> Any:
@@ -105,6 +113,8 @@ def from_version_1(node: Any) -> Any:
     name = _analysis(fields) if node["name"] == "Result" else _RECORDS[node["name"]]
     if "page" in (fit := fields.get("fit", {}).get("fields", {})):
         fields["fixed_page"] = fit.pop("page")
+    elif name == "many_causes":
+        fields["fixed_page"] = _EMPTY_PAGE
     if name == "trait_scan":
         columns = fields["statistics"]["columns"]["levels"][0]
         columns[columns.index("reach")] = "max_bias"

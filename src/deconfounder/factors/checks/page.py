@@ -1,5 +1,7 @@
 """What a result shows of its factor model."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -184,4 +186,34 @@ def linear_page(
     return rank_page(choice).joined(
         loadings_page(mode.loadings / scale[:, None], index),
         Page(checks=tuple(convergence), charts=_predictive_charts(structure, choice.rank)),
+    )
+
+
+def check_page(trials: list[Trial], best: Trial) -> Page:
+    name = f"{type(best.model).__name__} with {counted(best.model.rank, 'factor')}"
+    return Page(
+        title=f"Check of {name}"
+        if len(trials) == 1
+        else f"Check of {len(trials)} models: the best is {name}",
+        about=("{:,} rows of {:,} columns.".format(*best.data.values.shape),),
+        verdict=(
+            dependence_sentence(best.dependence) + " Try more factors." * best.dependence.remains,
+            f"The predictive score {'passes' if best.predictive_score > 0.1 else 'fails'} the "
+            "thesis's threshold of 0.1. Passing says little: it is near 0.5 at almost any rank.",
+            *(
+                f"{type(t.model).__name__} stopped before it converged."
+                for t in trials
+                if not t.fit.converged
+            ),
+        ),
+        tables=(replace(comparison_table(trials), name="scores", in_summary=True),),
+        charts=(predictive_chart(best),),
+    )
+
+
+def chosen_rank_page(choice: RankChoice) -> Page:
+    page = rank_page(choice)
+    tables = tuple(replace(table, in_summary=True) for table in page.tables)
+    return replace(
+        page, title="Choice of rank", verdict=page.verdict + page.checks, checks=(), tables=tables
     )

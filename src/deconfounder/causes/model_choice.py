@@ -1,10 +1,9 @@
 """Settle which factor model the causes get."""
 
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 import numpy as np
-import pandas as pd
 
 from deconfounder.causes.confounding import Confounding
 from deconfounder.causes.linear import linear_confounding
@@ -14,7 +13,7 @@ from deconfounder.data.study import Study
 from deconfounder.errors import InputError
 from deconfounder.factors.catalogue import build, is_linear, noise_of
 from deconfounder.factors.checks import comparison
-from deconfounder.factors.checks.page import comparison_table, dependence_sentence, predictive_chart
+from deconfounder.factors.checks.comparison import Comparison
 from deconfounder.factors.checks.predictive import HeldOut, Trial, gain
 from deconfounder.factors.linear.fit import largest_rank
 from deconfounder.factors.linear.rows import Sample
@@ -23,7 +22,6 @@ from deconfounder.factors.linear.structure import LinearStructure, RankChoice
 from deconfounder.factors.traits import traits_of
 from deconfounder.numerics.arrays import Floats
 from deconfounder.numerics.families import Families
-from deconfounder.report.page import Page, flagged
 from deconfounder.wording import counted
 
 # Outside these sizes the families cannot be told apart, or comparing them takes too long.
@@ -71,70 +69,58 @@ def _modelled(study: Study, with_covariates: bool) -> Floats:
     return np.hstack(blocks)
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Search:
+    """How far auto looked beyond the linear model, and what it found."""
+
+    outcome: Literal["few_rows", "no_factor", "normal", "unsuited", "compared"]
+    comparison: Comparison = field(default_factory=lambda: Comparison([], None))
+    is_followed: bool = True  # false if another rank was given than that of its choice
+
+
 def model_causes(
-    study: Study, sample: Sample, spread: Floats, index: pd.Index, model: Any, rank: Any, seed: int
-) -> Confounding:
+    study: Study, sample: Sample, spread: Floats, model: Any, rank: Any, seed: int
+) -> tuple[Confounding, Search | None]:
     if not is_linear(model):
-        return _named_family(study, sample, spread, model, rank, seed)
+        return _named_family(study, sample, spread, model, rank, seed), None
     # The family is chosen as if no rank were given, so that passing one back changes nothing.
     structure, choice = linear_choice(study, sample, model, rank if model else "auto", seed)
-    page = Page()
-    if model is None and not isinstance(structure, SpectralStructure):
-        page, trial = _compare(study, sample, choice.rank, seed)
-        is_real = trial and traits_of(trial.model).identified_by_shape
-        if trial and (is_real or not structure.unidentified(choice.rank).any()):
+    if model:
+        return linear_confounding(study, structure, spread, choice), None
+    search = _search(study, sample, choice.rank, seed)
+    if trial := search.comparison.chosen:
+        traits = traits_of(trial.model)
+        if traits.identified_by_shape or not structure.unidentified(choice.rank).any():
             if rank in ("auto", trial.model.rank):
-                unidentified, page = np.zeros(len(index), bool), page.joined(_trial_page(trial))
-                return nonlinear_confounding(study, sample, spread, trial, unidentified, page)
-            if whole_number("rank", rank, 0) >= traits_of(trial.model).lowest_rank:
-                return _named_family(study, sample, spread, type(trial.model), rank, seed)
-            page = Page()
-    if model is None and rank != "auto":
+                none = np.zeros(structure.size, bool)
+                return nonlinear_confounding(study, sample, spread, trial, none), search
+            search = replace(search, is_followed=False)
+            if whole_number("rank", rank, 0) >= traits.lowest_rank:
+                return _named_family(study, sample, spread, type(trial.model), rank, seed), search
+    if rank != "auto":
         choice = _at_rank(study, structure, rank)
-    confounding = linear_confounding(study, structure, spread, choice, index)
-    return replace(confounding, page=confounding.page.joined(page))
+    return linear_confounding(study, structure, spread, choice), search
 
 
-def _compare(
-    study: Study, sample: Sample, linear_rank: int, seed: int
-) -> tuple[Page, Trial | None]:
+def _search(study: Study, sample: Sample, linear_rank: int, seed: int) -> Search:
     size = sample.rows.shape[1]
+    if has_few_rows(size, sample.total):
+        return Search(outcome="few_rows")
     is_real = Families.of(study.values["causes"]).is_normal.all()
     if not (linear_rank or (size == 2 and is_real)):
-        return Page(), None
+        return Search(outcome="no_factor")
     if is_real and comparison.looks_normal(sample.rows, min(max(linear_rank, 2), 8)):
-        return Page(checks=("The factors look normal, so no other family was tried.",)), None
+        return Search(outcome="normal")
     is_plain = study.stream is None and not study.covariates.groupings
     if not (
         is_plain
         and COMPARED_ROWS[0] <= study.n_rows <= COMPARED_ROWS[1]
         and size <= MOST_COMPARED_CAUSES
     ):
-        return Page(
-            verdict=(
-                "No other family was tried for data of this size or design; `model` can name one.",
-            )
-        ), None
-    found = comparison.compare_families(
-        HeldOut(_modelled(study, True), seed, width=size), linear_rank, seed
-    )
-    if not found.trials:
-        return Page(), None
-    verdict = "A linear normal model is used: no other both gains clearly and passes its checks"
-    if found.chosen:
-        verdict = f"{type(found.chosen.model).__name__} fits best and passes its checks"
-    return Page(
-        checks=(f"{verdict}; see `.comparison`.",), tables=(comparison_table(found.trials),)
-    ), found.chosen
-
-
-def _trial_page(trial: Trial) -> Page:
-    sentence = (
-        f"{type(trial.model).__name__} of rank {trial.model.rank}. "
-        f"{dependence_sentence(trial.dependence)}"
-    )
-    return Page(
-        checks=(flagged(sentence, trial.dependence.remains),), charts=(predictive_chart(trial),)
+        return Search(outcome="unsuited")
+    data = HeldOut(_modelled(study, True), seed, width=size)
+    return Search(
+        outcome="compared", comparison=comparison.compare_families(data, linear_rank, seed)
     )
 
 
@@ -165,7 +151,6 @@ def _named_family(
     study: Study, sample: Sample, spread: Floats, model: Any, rank: Any, seed: int
 ) -> Confounding:
     trial, size = named_trial(study, sample, model, rank, seed), sample.rows.shape[1]
-    page = _trial_page(trial).joined(Page(tables=(comparison_table([trial]),)))
     directions = trial.model.rank + 1 - traits_of(trial.model).lowest_rank
     is_identified = directions <= largest_rank(size)
     if not is_identified and size > 1 and Families.of(study.values["causes"]).is_normal.all():
@@ -173,12 +158,4 @@ def _named_family(
         is_identified = (
             gain(trial.log_scores, normal.log_scores) > comparison.CLEAR_GAIN and trial.noise_fits
         )
-    if not is_identified:
-        reason = (
-            f"{counted(size, 'cause')} cannot identify that many factors by their correlations, "
-            "and their shape does not clearly do so either. The data put no bound on the bias."
-        )
-        page = page.joined(Page(assumptions=(reason,)))
-    return nonlinear_confounding(
-        study, sample, spread, trial, np.full(size, not is_identified), page
-    )
+    return nonlinear_confounding(study, sample, spread, trial, np.full(size, not is_identified))

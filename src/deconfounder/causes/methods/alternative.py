@@ -1,11 +1,28 @@
-"""Estimates by another method than the default."""
+"""What another method than the default is given, and what it answers."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
+from deconfounder.causes.confounding import Confounding
+from deconfounder.causes.families import Family
+from deconfounder.confounding.naive import StandardErrors
+from deconfounder.data.names import Name
+from deconfounder.data.study import Study
 from deconfounder.numerics.arrays import Bools, Floats
+from deconfounder.numerics.regression import Errors
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Problem:
+    study: Study
+    confounding: Confounding
+    family: Family
+    null_causes: list[Name]
+    errors: StandardErrors  # of the naive regression
+    asked_errors: Errors
+    seed: int
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -14,8 +31,10 @@ class Alternative:
 
     estimate: Floats
     draws: Floats  # (sets, draws, causes): an interval spans that of each set
-    premise: str
-    unsure: Bools | None = None  # the causes on which the method is silent, if it uses the nulls
+    premise: str = ""  # what it assumes, once that has been put into words
+    unidentified: Bools | None = (
+        None  # the causes on which the method is silent, if it uses the nulls
+    )
 
     def ends(
         self, default: pd.DataFrame, matrix: Floats | None, offset_se: Floats | None, level: float
@@ -35,8 +54,10 @@ class Alternative:
             )
         low, high = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=1)
         own = np.array([estimate, low.min(axis=0), high.max(axis=0)])
-        if self.unsure is None:
+        if self.unidentified is None:
             return own
         return np.where(
-            self.unsure if matrix is None else matrix[:, self.unsure].any(axis=1), bounded, own
+            self.unidentified if matrix is None else matrix[:, self.unidentified].any(axis=1),
+            bounded,
+            own,
         )

@@ -1,4 +1,4 @@
-"""The tables, charts and sentences of an analysis of many causes."""
+"""The effects and their bounds, under a fit's assumptions."""
 
 import numpy as np
 import pandas as pd
@@ -93,10 +93,14 @@ def _verdict(
                 else "; the bounds serve as their intervals."
             )
         )
-    if fit.alternative and (unsure := fit.alternative.unsure) is not None and unsure.any():
+    if (
+        fit.alternative
+        and (unidentified := fit.alternative.unidentified) is not None
+        and unidentified.any()
+    ):
         sentences.append(
-            f"The proxies do not identify the effects of {named(fit.index[unsure])}. Each has the "
-            "default estimate, and its bounds as its interval."
+            f"The proxies do not identify the effects of {named(fit.index[unidentified])}. Each "
+            "has the default estimate, and its bounds as its interval."
         )
     if fit.unidentified.all() and fit.r2_causes is None:
         return sentences
@@ -137,7 +141,7 @@ def _assumptions(fit: CausesFit, regions: Regions) -> list[str]:
         sentences.append(
             f"There is no effect of {named(fit.index[fit.nulls])}."
             + " Only the bounds use that."
-            * bool(fit.alternative and fit.alternative.unsure is None)
+            * bool(fit.alternative and fit.alternative.unidentified is None)
         )
     if regions.rejected:
         sentences.append(

@@ -4,34 +4,33 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy.special import ndtr
 
-from deconfounder.causes.alternative import Alternative
 from deconfounder.causes.confounding import Substitute, standardising
 from deconfounder.causes.families import Family
+from deconfounder.causes.methods.alternative import Alternative, Problem
 from deconfounder.causes.nonlinear import resample
 from deconfounder.causes.outcome import regress_outcome
-from deconfounder.confounding.naive import labels
+from deconfounder.confounding.tables import positions
 from deconfounder.data.arguments import one_of
+from deconfounder.data.names import Name
 from deconfounder.data.study import Study
 from deconfounder.errors import InputError
 from deconfounder.numerics.arrays import Floats, Ints
 from deconfounder.numerics.folds import assign_folds, stable_order
 from deconfounder.numerics.projection import Projection
 from deconfounder.numerics.regression import Errors
-from deconfounder.report.page import Page, Table, flagged
 from deconfounder.report.progress import announce
 
-FORMS = {
-    "reconstruction": "the causes less their reconstruction (equation 3.18)",
-    "substitute": "the causes and the substitute (equation 3.17)",
-    "subset": "a subset of the causes and the substitute (equation 3.20)",
-    "subset_reconstruction": "a subset of the causes less their reconstruction (equation 3.21)",
-    "bins": "a subset of the causes, within bins of the substitute",
-    "propensity_bins": "each cause, within bins of its reconstruction",
-    "ipw": "each cause, weighted by its inverse propensity",
-}
+OUTCOME_MODELS = (
+    "reconstruction",
+    "substitute",
+    "subset",
+    "subset_reconstruction",
+    "bins",
+    "propensity_bins",
+    "ipw",
+)
 SUBSTITUTE_DRAWS = 20
 _BINS = 10
 
@@ -47,7 +46,7 @@ def _binned(scores: Floats) -> Ints:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class _Problem:
+class _OutcomeModel:
     study: Study
     substitute: Substitute
     family: Family
@@ -168,16 +167,7 @@ def _require_identified(
         )
 
 
-def published_estimates(
-    study: Study,
-    substitute: Substitute | None,
-    form: Any,
-    subset: Ints,
-    family: Family,
-    errors: Errors,
-    level: float,
-    seed: int,
-) -> tuple[Alternative, Page]:
+def _require_usable(study: Study, substitute: Substitute | None, form: Any) -> Substitute:
     if substitute is None:
         size = len(study.names["causes"])
         reason = (
@@ -191,86 +181,72 @@ def published_estimates(
             "`model` such as 'quadratic'."
         )
     if isinstance(form, str):
-        one_of("outcome_model", form, FORMS)
+        one_of("outcome_model", form, OUTCOME_MODELS)
     elif not (hasattr(form, "fit") and hasattr(form, "predict")):
         raise InputError("`outcome_model` must be a name or a scikit-learn regressor.")
-    _require_identified(study, substitute, form, subset, family)
-    is_named = isinstance(form, str)
-    jointly = (
-        form in ("reconstruction", "substitute")
-        if is_named
-        else substitute.fit is not None and not len(subset)
-    )
-    blocks = _blocks(len(study.names["causes"]), subset, jointly)
-    problem = _Problem(
-        study=study, substitute=substitute, family=family, errors=errors, blocks=blocks
-    )
-    rng, posterior, tail = np.random.default_rng([seed, 12]), substitute.posterior, (1 - level) / 2
-    announce("Fitting the outcome model")
-    if is_named:
-        estimate, at_mean = problem.linear(form, posterior.mean, rng, 2000)
-        draws = np.vstack(
-            [
-                problem.linear(form, posterior.draw(rng), rng, 100)[1]
-                for _ in range(SUBSTITUTE_DRAWS)
-            ]
+    return substitute
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class PublishedEstimates:
+    alternative: Alternative  # with draws at the substitute's mean, and mixed over draws of it
+    outcome_model: Any
+    is_joint: bool  # whether all causes were fitted together
+    held_out: tuple[float, float] | None  # the predictive score, and R²
+
+
+@dataclass(frozen=True, kw_only=True)
+class Published:
+    outcome_model: Any
+    subset: list[Name]
+
+    def estimate(self, problem: Problem) -> PublishedEstimates:
+        study, form, seed = problem.study, self.outcome_model, problem.seed
+        subset = positions(self.subset, study.names["causes"], "cause")
+        substitute = _require_usable(study, problem.confounding.substitute, form)
+        _require_identified(study, substitute, form, subset, problem.family)
+        if is_named := isinstance(form, str):
+            is_joint = form in ("reconstruction", "substitute")
+        else:
+            form, is_joint = _seeded(form, seed), substitute.fit is not None and not len(subset)
+        model = _OutcomeModel(
+            study=study,
+            substitute=substitute,
+            family=problem.family,
+            errors="robust" if problem.errors.robust.all() else problem.asked_errors,
+            blocks=_blocks(len(study.names["causes"]), subset, is_joint),
         )
-        description = f"a regression on {FORMS[form]}"
-    else:
-        form = _seeded(form, seed)
-        all_rows, groups = (
-            np.arange(study.n_rows),
-            np.arange(study.n_rows) if study.clusters is None else study.clusters,
+        announce("Fitting the outcome model")
+        rng = np.random.default_rng([seed, 12])
+        estimate, *draws = (_by_formula if is_named else _by_bootstrap)(model, form, rng)
+        return PublishedEstimates(
+            alternative=Alternative(estimate=estimate, draws=np.stack(draws)),
+            outcome_model=form,
+            is_joint=is_joint,
+            held_out=_held_out(model, form, seed) if problem.family == "gaussian" else None,
         )
-        estimate = problem.learned(form, posterior.mean, all_rows)
-        refits = np.array(
-            [
-                problem.learned(form, posterior.draw(rng), resample(groups, rng))
-                for _ in range(SUBSTITUTE_DRAWS)
-            ]
-        )
-        noise = (
-            rng.standard_normal((2000, len(refits)))
-            @ (refits - refits.mean(axis=0))
-            / np.sqrt(len(refits) - 1)
-        )
-        at_mean, draws = estimate + noise, refits.mean(axis=0) + noise
-        description = (
-            f"a {type(form).__name__} of {'the' if jointly else 'a subset of the'} causes and the "
-            "substitute"
-        )
-    fixed, mixed = (np.quantile(each, [tail, 1 - tail], axis=0) for each in (at_mean, draws))
-    frame = pd.DataFrame(
-        {
-            "at_mean": estimate,
-            "at_mean_low": fixed[0],
-            "at_mean_high": fixed[1],
-            "drawn": draws.mean(axis=0),
-            "drawn_low": mixed[0],
-            "drawn_high": mixed[1],
-        },
-        labels(study.names["causes"], "cause"),
+
+
+def _by_formula(model: _OutcomeModel, form: str, rng: np.random.Generator) -> tuple[Floats, ...]:
+    posterior = model.substitute.posterior
+    estimate, at_mean = model.linear(form, posterior.mean, rng, 2000)
+    draws = [model.linear(form, posterior.draw(rng), rng, 100)[1] for _ in range(SUBSTITUTE_DRAWS)]
+    return estimate, at_mean, np.vstack(draws)
+
+
+def _by_bootstrap(model: _OutcomeModel, form: Any, rng: np.random.Generator) -> tuple[Floats, ...]:
+    posterior, rows = model.substitute.posterior, np.arange(model.study.n_rows)
+    groups = rows if model.study.clusters is None else model.study.clusters
+    estimate = model.learned(form, posterior.mean, rows)
+    refits = np.array(
+        [
+            model.learned(form, posterior.draw(rng), resample(groups, rng))
+            for _ in range(SUBSTITUTE_DRAWS)
+        ]
     )
-    caption = (
-        "With the substitute at its posterior mean, and mixed over draws of it (section 3.4). The "
-        "interval spans both."
-    )
-    premise = (
-        f"the substitute is the confounder itself, and {description} is the right outcome model. "
-        "With tens of causes or fewer that is rarely so, and these intervals can be far too narrow"
-    )
-    page = Page(
-        checks=_outcome_check(problem, form, seed) if family == "gaussian" else (),
-        tables=(
-            Table(
-                name="substitute_draws",
-                title="Uncertainty from the substitute",
-                frame=frame,
-                caption=caption,
-            ),
-        ),
-    )
-    return Alternative(estimate=estimate, draws=np.stack([at_mean, draws]), premise=premise), page
+    centre = refits.mean(axis=0)
+    noise = rng.standard_normal((2000, len(refits))) @ (refits - centre) / np.sqrt(len(refits) - 1)
+    return estimate, estimate + noise, centre + noise
 
 
 def _seeded(regressor: Any, seed: int) -> Any:
@@ -284,15 +260,15 @@ def _seeded(regressor: Any, seed: int) -> Any:
     return clone(regressor).set_params(**unset)
 
 
-def _outcome_check(problem: _Problem, form: Any, seed: int) -> tuple[str, ...]:
-    """The predictive score on a held-out fifth of the rows, for the first model that was fitted."""
-    study, block, z = problem.study, problem.blocks[0], problem.substitute.posterior.mean
+def _held_out(model: _OutcomeModel, form: Any, seed: int) -> tuple[float, float]:
+    """The predictive score and R² of the first block's model, on a held-out fifth of the rows."""
+    study, block, z = model.study, model.blocks[0], model.substitute.posterior.mean
     y = study.values["outcome"][:, 0]
     fold = assign_folds(
         stable_order(np.column_stack([y - y.mean(), z]), seed, study.clusters), study.clusters
     )
     if isinstance(form, str):
-        causes, projection = problem.design(form, block, z, problem.substitute.reconstruct(z))
+        causes, projection = model.design(form, block, z, model.substitute.reconstruct(z))
         columns = [
             np.ones(len(y)),
             causes,
@@ -303,14 +279,9 @@ def _outcome_check(problem: _Problem, form: Any, seed: int) -> tuple[str, ...]:
         features /= np.linalg.norm(features, axis=0) + 1e-300
         predicted = features @ np.linalg.lstsq(features[fold > 0], y[fold > 0])[0]
     else:
-        features = problem.features(block, z)
+        features = model.features(block, z)
         predicted = _seeded(form, seed).fit(features[fold > 0], y[fold > 0]).predict(features)
     errors = y - predicted
     score = np.mean(2 * ndtr(-np.abs(errors[fold == 0]) / (errors[fold > 0].std() + 1e-300)))
     explained = 1 - np.mean(errors[fold == 0] ** 2) / y.var()
-    sentence = (
-        f"The outcome model's predictive score is {score:.2f}, which "
-        f"{'passes' if score > 0.1 else 'fails'} the thesis's threshold of 0.1; its held-out R² is "
-        f"{explained:.2f}. Neither says that the effects are right."
-    )
-    return (flagged(sentence, score <= 0.1),)
+    return float(score), float(explained)

@@ -6,9 +6,11 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit, log_expit
+from scipy.special import chdtri, expit, log_expit
 
-from deconfounder.numerics.arrays import Floats, Ints, cluster_sums
+from deconfounder.causes.methods.alternative import Alternative, Problem
+from deconfounder.errors import InputError
+from deconfounder.numerics.arrays import Floats, Ints, cluster_sums, matrix_power
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -84,3 +86,36 @@ def fit_mixture_regression(
         shift=float(abs(best.x[-2]) / np.exp(best.x[-1])),
         evidence=float(2 * (weights.sum() * (np.log(sd) + 0.5) - best.fun)),
     )
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class BinaryEstimates:
+    alternative: Alternative
+    shift: float  # between the two groups, in sds of the noise
+
+
+class BinaryConfounder:
+    def estimate(self, problem: Problem) -> BinaryEstimates:
+        study = problem.study
+        if study.covariates.groupings:
+            raise InputError(
+                "The binary_confounder method cannot absorb covariates with over 50 levels."
+            )
+        causes, y = study.values["causes"], study.values["outcome"][:, 0]
+        regressors = np.hstack([causes, study.covariates.dense[:, study.projection.kept]])
+        fit = fit_mixture_regression(
+            regressors, y, study.projection.root_weights**2, study.clusters
+        )
+        # The test of one component against two is irregular, so its threshold is set high.
+        if fit.evidence < chdtri(2 * regressors.shape[1] + 4, 1e-3):
+            raise InputError(
+                f"The residuals of {study.names['outcome'][0]!r} are not clearly a mixture of two "
+                "normal distributions, so they do not identify a binary confounder. Use the "
+                "default method."
+            )
+        size = causes.shape[1]
+        slopes, se = fit.slopes[:size], np.sqrt(np.diag(fit.covariance))[:size]
+        root = matrix_power(fit.covariance[:size, :size] / np.outer(se, se), 0.5) * se
+        normal = np.random.default_rng([problem.seed, 13]).standard_normal((1, 4000, size))
+        alternative = Alternative(estimate=slopes, draws=slopes + normal @ root)
+        return BinaryEstimates(alternative=alternative, shift=fit.shift)

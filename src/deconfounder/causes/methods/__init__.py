@@ -1,0 +1,1 @@
+"""The estimators other than the default, each with the options that only it takes."""

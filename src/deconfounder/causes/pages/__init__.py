@@ -1,0 +1,1 @@
+"""The tables, charts and sentences of an analysis of many causes."""
