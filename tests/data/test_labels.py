@@ -9,7 +9,7 @@ import pytest
 from support import ENTRANCES, ROW_ANALYSES, assert_same_effects, survey, words
 
 import deconfounder as dc
-from deconfounder.genetics.files.chromosomes import are_autosomes, ordered_chromosomes
+from deconfounder.genetics.reading.chromosomes import are_autosomes, ordered_chromosomes
 from deconfounder.panels.periods import ordered_periods
 
 analyse = ROW_ANALYSES["sensitivity"]

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate, stats
 
+from deconfounder.genetics.p_values import saddlepoint_log_p, student_log_p
 from deconfounder.genetics.shrinkage import fit_weights, posterior
-from deconfounder.genetics.tails import saddlepoint_log_p, student_log_p
 from deconfounder.numerics import packed
 from deconfounder.numerics.krylov import Lanczos, conjugate_gradients
 

@@ -84,11 +84,11 @@ def gwas(
         The most of the trait's residual variance that confounders may explain, for the bounds.
     """
     from deconfounder.data.arguments import level_and_seed, number, one_of
-    from deconfounder.genetics.files.genotypes import open_genotypes
-    from deconfounder.genetics.fitting import fit_gwas
-    from deconfounder.genetics.population import Options
+    from deconfounder.genetics.reading.genotypes import open_genotypes
+    from deconfounder.genetics.reading.trait_groups import read_groups
     from deconfounder.genetics.result import Scan
-    from deconfounder.genetics.trait_groups import read_groups
+    from deconfounder.genetics.scan import fit_gwas
+    from deconfounder.genetics.study_sample import Options
     from deconfounder.numerics.cluster import using
     from deconfounder.report.progress import showing_progress
 
@@ -123,9 +123,9 @@ def ancestry(
 
     Parameters
     ----------"""
-    from deconfounder.genetics.files.genotypes import open_genotypes
-    from deconfounder.genetics.population import Options, describe_ancestry
+    from deconfounder.genetics.reading.genotypes import open_genotypes
     from deconfounder.genetics.result import AncestryResult
+    from deconfounder.genetics.study_sample import Options, describe_ancestry
     from deconfounder.numerics.cluster import using
     from deconfounder.report.progress import showing_progress
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import ndtri_exp
 
-from deconfounder.genetics.adjusted import Adjusted, Tests
-from deconfounder.genetics.tails import saddlepoint_log_p, student_log_p
+from deconfounder.genetics.p_values import saddlepoint_log_p, student_log_p
+from deconfounder.genetics.regression import Adjusted, Tests
 from deconfounder.numerics.arrays import Floats
 from deconfounder.numerics.glm import fit_glm
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from deconfounder.genetics import shrinkage
-from deconfounder.genetics.adjusted import Adjusted, Tests
-from deconfounder.genetics.segments import Segments
+from deconfounder.genetics.loco import Segments
+from deconfounder.genetics.regression import Adjusted, Tests
 from deconfounder.numerics.arrays import Floats, squared_norms
 from deconfounder.numerics.blocks import serial_blas
 from deconfounder.numerics.packed import PER_WORD

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 import scipy.linalg
 
-from deconfounder.genetics.adjusted import Adjusted, Tests
-from deconfounder.genetics.segments import Segments
+from deconfounder.genetics.loco import Segments
+from deconfounder.genetics.regression import Adjusted, Tests
 from deconfounder.numerics.arrays import Bools, Floats, Ints, squared_norms
 from deconfounder.numerics.krylov import Lanczos, conjugate_gradients
 from deconfounder.numerics.lanes import LANES

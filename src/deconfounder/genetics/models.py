@@ -8,9 +8,9 @@ from deconfounder.factors.catalogue import build
 from deconfounder.factors.checks.page import comparison_table, dependence_sentence, predictive_chart
 from deconfounder.factors.checks.predictive import HeldOut, Trial
 from deconfounder.factors.traits import traits_of
-from deconfounder.genetics.files.genotypes import Cohort
+from deconfounder.genetics.factor_models import fit_substitute, thinned
+from deconfounder.genetics.reading.genotypes import Cohort
 from deconfounder.genetics.structure import Structure
-from deconfounder.genetics.substitutes import fit_substitute, thinned
 from deconfounder.numerics.arrays import Floats
 from deconfounder.numerics.blocks import serial_blas
 from deconfounder.numerics.cluster import off_cluster
@@ -19,7 +19,7 @@ from deconfounder.report.progress import announce
 from deconfounder.wording import counted
 
 if TYPE_CHECKING:
-    from deconfounder.genetics.population import Options
+    from deconfounder.genetics.study_sample import Options
 
 
 def model_substitute(

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from deconfounder.genetics.fit import GwasFit
-from deconfounder.genetics.page import describe
+from deconfounder.genetics.pages.scan import describe
 from deconfounder.report.page import Page
 from deconfounder.report.result import NamedTable, Result, RevisableResult
 

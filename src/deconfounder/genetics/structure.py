@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from deconfounder.genetics.files.genotypes import Cohort
+from deconfounder.genetics.reading.genotypes import Cohort
 from deconfounder.numerics.arrays import Bools, Floats, Ints, signs, squared_norms
 from deconfounder.numerics.krylov import Lanczos
 from deconfounder.numerics.lanes import LANES

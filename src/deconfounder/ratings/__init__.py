@@ -59,8 +59,8 @@ def recommender(
         The coverage of intervals.
     """
     from deconfounder.data.arguments import level_and_seed, number, one_of
-    from deconfounder.ratings.fitting import fit_recommender
     from deconfounder.ratings.reading import read_log
+    from deconfounder.ratings.training import fit_recommender
     from deconfounder.report.progress import showing_progress
 
     level, seed = level_and_seed(level, seed)

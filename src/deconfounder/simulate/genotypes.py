@@ -10,8 +10,8 @@ import pandas as pd
 
 from deconfounder.data.arguments import number, one_of, whole_number
 from deconfounder.errors import InputError
-from deconfounder.genetics.files.genotypes import Genotypes
-from deconfounder.genetics.files.plink import BED_START
+from deconfounder.genetics.reading.genotypes import Genotypes
+from deconfounder.genetics.reading.plink import BED_START
 from deconfounder.numerics.arrays import Floats, Ints, squared_norms
 from deconfounder.numerics.blocks import map_blocks, spans
 from deconfounder.numerics.packed import to_bed

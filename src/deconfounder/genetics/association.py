@@ -5,13 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
-from deconfounder.genetics.adjusted import Adjusted, NullLogistic, Tests
 from deconfounder.genetics.calibration import calibrated, modelled_variance
 from deconfounder.genetics.joint import debiased, fit_jointly
+from deconfounder.genetics.loco import is_linked, whole_genome
 from deconfounder.genetics.mixed import MixedModel
-from deconfounder.genetics.population import Population
-from deconfounder.genetics.segments import is_linked, whole_genome
+from deconfounder.genetics.regression import Adjusted, NullLogistic, Tests
 from deconfounder.genetics.shrinkage import shrink
+from deconfounder.genetics.study_sample import Population
 from deconfounder.numerics.arrays import Floats
 from deconfounder.wording import percent
 

@@ -12,7 +12,7 @@ from deconfounder.data.files.filesets import PLINK_MEMBERS
 from deconfounder.data.files.opening import open_bytes, reading
 from deconfounder.data.files.text_files import read_spaced
 from deconfounder.errors import InputError
-from deconfounder.genetics.files.genotypes import Genotypes
+from deconfounder.genetics.reading.genotypes import Genotypes
 from deconfounder.numerics.arrays import Ints
 from deconfounder.numerics.blocks import spans
 from deconfounder.numerics.packed import to_bed

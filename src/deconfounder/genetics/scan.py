@@ -6,20 +6,20 @@ import numpy as np
 import pandas as pd
 
 from deconfounder.errors import InputError
-from deconfounder.genetics.adjusted import Adjusted, NullLogistic, Tests
-from deconfounder.genetics.files.genotypes import Genotypes
-from deconfounder.genetics.files.phenotypes import Trait
+from deconfounder.genetics.association import Scanner
 from deconfounder.genetics.fit import GwasFit, TraitScan
-from deconfounder.genetics.methods import Scanner
-from deconfounder.genetics.population import (
+from deconfounder.genetics.reading.genotypes import Genotypes
+from deconfounder.genetics.reading.phenotypes import Trait
+from deconfounder.genetics.reading.trait_groups import Group
+from deconfounder.genetics.regression import Adjusted, NullLogistic, Tests
+from deconfounder.genetics.structure import confounding_reach
+from deconfounder.genetics.study_sample import (
     REASONS,
     Options,
     Population,
     allele_frequencies,
     left_out,
 )
-from deconfounder.genetics.structure import confounding_reach
-from deconfounder.genetics.trait_groups import Group
 from deconfounder.numerics.arrays import squared_norms
 from deconfounder.numerics.influence import dominant_rows
 from deconfounder.report.page import Page

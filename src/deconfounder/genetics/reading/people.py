@@ -15,8 +15,8 @@ from deconfounder.data.files.text_files import of_text, read_spaced
 from deconfounder.data.names import Name
 from deconfounder.data.tables import Source, open_table
 from deconfounder.errors import InputError
-from deconfounder.genetics.files.genotypes import Genotypes
-from deconfounder.genetics.files.plink import require_distinct
+from deconfounder.genetics.reading.genotypes import Genotypes
+from deconfounder.genetics.reading.plink import require_distinct
 from deconfounder.numerics.arrays import Floats, Ints
 from deconfounder.wording import counted, listed
 

@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from deconfounder.genetics.files.genotypes import Cohort
-from deconfounder.genetics.tails import normal_log_p, saddlepoint_log_p, student_log_p
+from deconfounder.genetics.p_values import normal_log_p, saddlepoint_log_p, student_log_p
+from deconfounder.genetics.reading.genotypes import Cohort
 from deconfounder.numerics import packed
 from deconfounder.numerics.arrays import Bools, Floats, Ints, squared_norms
 from deconfounder.numerics.glm import GlmFit, fit_glm

@@ -8,10 +8,10 @@ import pandas as pd
 
 from deconfounder.data.arguments import number, rank_or_auto, whole_number
 from deconfounder.errors import InputError
-from deconfounder.genetics.adjusted import Adjusted
-from deconfounder.genetics.files.chromosomes import plain_chromosome
-from deconfounder.genetics.files.genotypes import Cohort, Genotypes
-from deconfounder.genetics.segments import halves, is_linked, split_genome
+from deconfounder.genetics.loco import halves, is_linked, split_genome
+from deconfounder.genetics.reading.chromosomes import plain_chromosome
+from deconfounder.genetics.reading.genotypes import Cohort, Genotypes
+from deconfounder.genetics.regression import Adjusted
 from deconfounder.genetics.structure import (
     FEWEST_JUDGED,
     Kinship,

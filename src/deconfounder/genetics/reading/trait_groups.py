@@ -11,9 +11,9 @@ from deconfounder.data.columns import require_variation
 from deconfounder.data.missing import Missing
 from deconfounder.data.names import as_names, expand
 from deconfounder.errors import InputError
-from deconfounder.genetics.files.genotypes import Genotypes
-from deconfounder.genetics.files.people import join
-from deconfounder.genetics.files.phenotypes import PersonCovariates, Trait, read_traits
+from deconfounder.genetics.reading.genotypes import Genotypes
+from deconfounder.genetics.reading.people import join
+from deconfounder.genetics.reading.phenotypes import PersonCovariates, Trait, read_traits
 from deconfounder.numerics.arrays import Floats, Ints, equal_rows
 from deconfounder.numerics.projection import Projection
 from deconfounder.wording import counted, listed

@@ -12,8 +12,8 @@ from deconfounder.data.files.text_files import of_text
 from deconfounder.data.missing import Missing
 from deconfounder.data.names import Name, as_names, assign_roles
 from deconfounder.errors import InputError
-from deconfounder.genetics.files.genotypes import Genotypes
-from deconfounder.genetics.files.people import Joined
+from deconfounder.genetics.reading.genotypes import Genotypes
+from deconfounder.genetics.reading.people import Joined
 from deconfounder.numerics.arrays import Bools, Floats, Ints
 from deconfounder.wording import counted, listed, named
 

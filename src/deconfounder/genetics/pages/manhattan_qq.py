@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from deconfounder.genetics.files.chromosomes import ordered_chromosomes
 from deconfounder.genetics.fit import TraitScan, inflation
+from deconfounder.genetics.reading.chromosomes import ordered_chromosomes
 from deconfounder.numerics.arrays import Floats, Ints
 from deconfounder.report.page import Chart
 

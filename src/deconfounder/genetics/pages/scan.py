@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from deconfounder.genetics.chart_points import known_positions, manhattan, quantiles
-from deconfounder.genetics.files.chromosomes import ordered_chromosomes
 from deconfounder.genetics.fit import GwasFit, TraitScan, inflation
-from deconfounder.genetics.population import REASONS
+from deconfounder.genetics.pages.manhattan_qq import known_positions, manhattan, quantiles
+from deconfounder.genetics.reading.chromosomes import ordered_chromosomes
+from deconfounder.genetics.study_sample import REASONS
 from deconfounder.numerics.arrays import Floats, Ints
 from deconfounder.report.page import Page, Table
 from deconfounder.wording import counted, named, percent

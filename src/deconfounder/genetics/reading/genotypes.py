@@ -11,7 +11,7 @@ import pandas as pd
 import scipy.sparse
 
 from deconfounder.errors import InputError
-from deconfounder.genetics.files.chromosomes import are_autosomes, ordered_chromosomes
+from deconfounder.genetics.reading.chromosomes import are_autosomes, ordered_chromosomes
 from deconfounder.numerics.arrays import Bools, Ints
 from deconfounder.numerics.blocks import spans
 from deconfounder.numerics.cluster import is_dask
@@ -42,7 +42,7 @@ class Genotypes:
 
 def open_genotypes(source: Any, chromosomes: Any = None) -> Genotypes:
     if isinstance(source, str | os.PathLike | Genotypes):
-        from deconfounder.genetics.files.plink import open_fileset
+        from deconfounder.genetics.reading.plink import open_fileset
 
         if chromosomes is not None:
             raise InputError("`chromosomes` is for arrays. A fileset names its own.")

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from deconfounder.genetics.adjusted import Adjusted
+from deconfounder.genetics.regression import Adjusted
 from deconfounder.numerics import packed
 from deconfounder.numerics.arrays import Bools, Floats, Ints, renumbered
 

@@ -9,7 +9,7 @@ from deconfounder.data.matrices import already_screened
 from deconfounder.factors.models import genotypes
 from deconfounder.factors.protocol import FactorModel
 from deconfounder.factors.traits import traits_of
-from deconfounder.genetics.files.genotypes import Cohort
+from deconfounder.genetics.reading.genotypes import Cohort
 from deconfounder.genetics.structure import standardising_weights
 from deconfounder.numerics.arrays import Bools, Floats
 

@@ -1,0 +1,1 @@
+"""What a result shows: tables, the numbers behind charts, and sentences."""
