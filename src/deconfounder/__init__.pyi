@@ -21,7 +21,7 @@ from .genetics import gwas as gwas
 from .genetics.result import AncestryResult as AncestryResult
 from .genetics.result import Scan as Scan
 from .graph.diagram import Graph as Graph
-from .graph.identify import Identification as Identification
+from .graph.result import Identification as Identification
 from .outcomes.many import many_outcomes as many_outcomes
 from .outcomes.many.result import ManyOutcomesResult as ManyOutcomesResult
 from .outcomes.single import sensitivity as sensitivity

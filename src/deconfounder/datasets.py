@@ -36,6 +36,17 @@ def nhanes(*, cache: str | PathLike[str] | None = None, url: str = _NHANES_URL) 
         The folder that keeps the two files. By default, ``deconfounder`` in the user's cache.
     url
         Another address of a folder with the same two files.
+
+    Returns
+    -------
+    DataFrame
+        A row for each person.
+
+    Examples
+    --------
+    >>> people = dc.datasets.nhanes()  # doctest: +SKIP
+    >>> roles = {"treatment": "drinking", "covariates": ["age", "gender", "education"]}
+    >>> dc.sensitivity(people, outcome="methylmercury", **roles)  # doctest: +SKIP
     """
     folder = pooch.os_cache("deconfounder") if cache is None else Path(cache).expanduser()
     parts = [

@@ -12,7 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import deconfounder as dc
 from deconfounder.cli import main
-from deconfounder.genetics.reading.genotypes import Cohort, open_genotypes
+from deconfounder.genetics.reading.genotypes import Cohort
+from deconfounder.genetics.reading.sources import open_genotypes
 
 SIMULATION = dc.simulate.gwas(90, 240, seed=2)
 TABLE = pd.DataFrame({"FID": SIMULATION.phenotype.index, "IID": SIMULATION.phenotype.index}).assign(

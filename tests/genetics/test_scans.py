@@ -156,7 +156,7 @@ def test_each_factor_model_removes_the_inflation(small, model):
     result = dc.gwas(small.genotypes, small.phenotype, model=model, method="pca")
     assert result.traits["naive_inflation"].item() > 3
     assert 0.8 < inflation(result.effects["p"][small.effects == 0]) < 1.25
-    assert 0 < result.comparison["predictive_score"].item() < 1
+    assert 0.1 < result.comparison["predictive_score"].item() < 0.9
 
 
 def test_streaming_from_the_file_changes_nothing(small, tmp_path, monkeypatch):
@@ -232,3 +232,28 @@ def test_duplicated_samples_are_named(small):
     counts[-30:], trait[-30:] = counts[:30], trait[:30]
     with pytest.raises(dc.InputError, match="30 pairs of samples"):
         dc.gwas(counts, trait)
+
+
+def test_automatic_choices_are_recorded_and_can_be_passed_back(small, families):
+    data = small.genotypes, small.phenotype
+    chosen = dc.gwas(*data).choices.made()
+    assert {k: v.value for k, v in chosen.items()} == {"method": "joint", "model": "pca", "rank": 2}
+    assert dc.gwas(*data, method="pca", model="pca", rank=2).choices.made() == {}
+    counts, trait, chromosomes = families
+    related = dc.gwas(counts, trait, chromosomes=chromosomes, rank=0)
+    assert related.assuming(r2=0.5).choices.method.value == "lmm"
+
+    assert list(dc.ancestry(small.genotypes).choices.made()) == ["model", "rank"]
+    auto = dc.ancestry(small.genotypes, model="admixture")
+    given = dc.ancestry(small.genotypes, model="admixture", rank=auto.choices.rank.value)
+    pd.testing.assert_frame_equal(auto.components, given.components)
+    assert auto.choices.model is None and given.choices.made() == {}
+
+
+def test_a_choice_that_differs_among_traits_has_a_value_for_each(small, tmp_path):
+    height = small.phenotype
+    traits = pd.DataFrame({"height": height, "tall": height > height.median()}).astype(float)
+    traits.iloc[:5, 1] = np.nan
+    dc.gwas(small.genotypes, traits).save(tmp_path / "scan.dcf")
+    choices = dc.load(tmp_path / "scan.dcf").choices
+    assert (choices.method.value, choices.rank.value) == ({"height": "joint", "tall": "pca"}, 2)

@@ -1,5 +1,8 @@
 """Analyses that consult a graph."""
 
+import subprocess
+import sys
+
 import pytest
 from support import ANALYSES, assert_same_effects, survey, words
 
@@ -102,3 +105,11 @@ def test_what_two_causes_share_needs_a_factor_of_its_own():
     graph = dc.Graph("u -> {a b c y}; a -> y; b <-> c", hidden=["u"])
     with pytest.raises(dc.InputError, match="can measure 1 hidden factor at most"):
         dc.many_causes(data, causes=list("abc"), outcome="y", graph=graph)
+
+
+def test_an_analysis_without_a_graph_does_not_import_networkx():
+    code = (
+        "import sys; from deconfounder.graph.consult import consult; "
+        "consult(None, 'sensitivity', None, {}, ()); assert 'networkx' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -46,7 +46,7 @@ def test_gaussian_fits_are_modes_of_the_posterior_over_all_pairs(log, family, me
     if method == "published":
         assert errors.sum() == pytest.approx(5 * scores.offset, abs=0.05)
         # At the mode, gamma times its gradient vanishes: the sum of error * shift is 5 gamma².
-        exposure = published.fit_exposure(result.fit.exposed, [5], 0)
+        exposure = published.fit_exposure(result.fit.exposures, [5], 0)
         gamma = users[:, 2:].sum(axis=1) / exposure.users.sum(axis=1)
         assert_allclose((errors * shift).sum(axis=1), 5 * gamma**2, atol=scale)
     else:
@@ -65,7 +65,7 @@ def test_poisson_fit_is_a_fixed_point_of_dense_coordinate_ascent(log, method, mo
     beta = np.exp(digamma(model.item_posterior.shape)) / model.item_posterior.rate
     means = theta @ beta.T + model.scores.offset
     if method == "published":
-        exposure = published.fit_exposure(result.fit.exposed, [5], 0)
+        exposure = published.fit_exposure(result.fit.exposures, [5], 0)
         expected = exposure.users @ exposure.items.T
         rate = 0.3 + expected.sum(axis=1)
         shape = users[:, 2:].sum(axis=1) / exposure.users.sum(axis=1) * rate
@@ -95,3 +95,22 @@ def test_tuned_fits_save_and_fold_in_copies_of_their_users(log, family, method, 
 def test_ratings_off_the_thesis_scale_are_refused(log, options, message):
     with pytest.raises(dc.InputError, match=message):
         dc.recommender(log.assign(rating=log["rating"] - 2), **options)
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"rank": 2}, {"method": "adjusted", "model": "intercepts"}),
+        ({"rank": 2, "method": "published"}, {"model": "probabilistic"}),
+        ({"rank": 2, "outcome_model": "weighted"}, {"method": "published"}),
+    ],
+)
+def test_only_automatic_choices_are_recorded(log, options, expected):
+    made = dc.recommender(log, penalty=1, **options).choices.made()
+    assert {setting: choice.value for setting, choice in made.items()} == expected
+
+
+def test_the_chosen_rank_can_be_passed_back(log):
+    auto = dc.recommender(log, method="naive", penalty=0.1)
+    given = dc.recommender(log, method="naive", penalty=0.1, rank=auto.choices.rank.value)
+    assert_allclose(given.predict(log), auto.predict(log))

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from deconfounder.data import parameters as p
 
 if TYPE_CHECKING:
-    from deconfounder.graph.identify import Identification
+    from deconfounder.graph.result import Identification
 
 
 def identify(

@@ -27,9 +27,8 @@ _DESCRIPTIONS = """
 
 
 def _described(function: p.Function) -> p.Function:
-    function.__doc__ = (
-        f"{inspect.cleandoc(function.__doc__ or '')}\n{inspect.cleandoc(_DESCRIPTIONS)}"
-    )
+    own, *rest = inspect.cleandoc(function.__doc__ or "").partition("\n\nReturns\n")
+    function.__doc__ = "".join([own, "\n", inspect.cleandoc(_DESCRIPTIONS), *rest])
     return p.with_shared_parameters(function)
 
 
@@ -82,13 +81,27 @@ def gwas(
         Whether -9 is missing. auto takes it so, unless other values lie near it.
     r2
         The most of the trait's residual variance that confounders may explain, for the bounds.
+
+    Returns
+    -------
+    Scan
+        With a row of ``effects`` for each variant and trait, and the strongest in ``leads``.
+
+    Examples
+    --------
+    >>> study = dc.simulate.gwas(300, 1100, seed=1)
+    >>> dc.gwas(study.genotypes, study.phenotype).effects[["estimate", "se", "p"]].shape
+    (1100, 3)
     """
     from deconfounder.data.arguments import level_and_seed, number, one_of
-    from deconfounder.genetics.reading.genotypes import open_genotypes
+    from deconfounder.genetics.fit import GwasFit
+    from deconfounder.genetics.options import GeneticsOptions
+    from deconfounder.genetics.pages.traits import ScanNotes
+    from deconfounder.genetics.reading.sources import open_genotypes
     from deconfounder.genetics.reading.trait_groups import read_groups
     from deconfounder.genetics.result import Scan
-    from deconfounder.genetics.scan import fit_gwas
-    from deconfounder.genetics.study_sample import Options
+    from deconfounder.genetics.scan import scan_traits
+    from deconfounder.genetics.study_sample import StudySample
     from deconfounder.numerics.cluster import using
     from deconfounder.report.progress import showing_progress
 
@@ -97,14 +110,20 @@ def gwas(
     one_of("method", method, ["auto", "pca", "lmm", "published"])
     one_of("family", family, ["auto", "gaussian", "binomial"])
     one_of("minus_nine", minus_nine, ["auto", "missing", "value"])
-    options = Options.checked(model, rank, min_frequency, max_missing, seed)
+    options = GeneticsOptions.checked(model, rank, min_frequency, max_missing, seed)
     with showing_progress("Reading the data"), using(client):
         source = open_genotypes(genotypes, chromosomes)
         groups, notes = read_groups(
             source, phenotype, traits, covariates, covariate_columns, family, minus_nine, missing
         )
-        fit, page = fit_gwas(source, groups, notes, options, method, loco)
-        return Scan._of(fit.assuming(r2=r2, level=level), page)
+        described = ScanNotes(notes, method, len(groups))
+        for group in groups:
+            sample = StudySample(source, group.people, group.covariates, options)
+            described.add(sample, group, scan_traits(sample, group, method, loco))
+            del sample  # its genotypes, before the next group's are read
+        scans, page = described.finished()
+        fit = GwasFit(variants=source.variants, traits=scans, method=method, r2=r2, level=level)
+        return Scan._of(fit, page)
 
 
 @_described
@@ -122,14 +141,31 @@ def ancestry(
     """Each person's factors of ancestry, and whether relatives remain. It needs no trait.
 
     Parameters
-    ----------"""
-    from deconfounder.genetics.reading.genotypes import open_genotypes
+    ----------
+
+    Returns
+    -------
+    AncestryResult
+        With each person's factors in ``components``.
+
+    Examples
+    --------
+    >>> dc.ancestry(dc.simulate.gwas(300, 1100, seed=1).genotypes).components.columns.tolist()
+    ['PC1', 'PC2']
+    """
+    import numpy as np
+
+    from deconfounder.genetics.options import GeneticsOptions
+    from deconfounder.genetics.pages.ancestry import ancestry_page
+    from deconfounder.genetics.reading.sources import open_genotypes
     from deconfounder.genetics.result import AncestryResult
-    from deconfounder.genetics.study_sample import Options, describe_ancestry
+    from deconfounder.genetics.study_sample import StudySample
     from deconfounder.numerics.cluster import using
     from deconfounder.report.progress import showing_progress
 
-    options = Options.checked(model, rank, min_frequency, max_missing, seed)
+    options = GeneticsOptions.checked(model, rank, min_frequency, max_missing, seed)
     with showing_progress("Reading the data"), using(client):
-        page, found = describe_ancestry(open_genotypes(genotypes, chromosomes), options)
-        return AncestryResult(page=page, rank=found)
+        source = open_genotypes(genotypes, chromosomes)
+        count = len(source.people)
+        sample = StudySample(source, np.arange(count), np.zeros((count, 0)), options)
+        return AncestryResult(page=ancestry_page(source, sample), rank=sample.rank)

@@ -18,7 +18,7 @@ _MOST_SWEEPS = 50
 @dataclass(frozen=True, kw_only=True, eq=False)
 class JointFit:
     effects: Floats  # posterior means; zero for a variant that was not tested
-    freedom: Floats  # the degrees of freedom that each variant uses
+    df: Floats  # the degrees of freedom that each variant uses
 
 
 def fit_jointly(adjusted: Adjusted, trait: Floats) -> JointFit:
@@ -33,11 +33,8 @@ def fit_jointly(adjusted: Adjusted, trait: Floats) -> JointFit:
     # Linked variants repeat each signal, so the first prior is sparse whatever they suggest.
     weights = np.append(1, np.full(len(variances) - 1, 1 / len(alone)))
     raw = np.pad(trait, (0, -len(trait) % PER_WORD)).astype(np.float32)
-    raw_scores, state, residual = (
-        np.zeros(adjusted.basis.shape[1]),
-        np.zeros((len(tested), 3)),
-        trait,
-    )
+    raw_scores, state = np.zeros(adjusted.basis.shape[1]), np.zeros((len(tested), 3))
+    residual = trait
     with serial_blas():
         for count in range(_MOST_SWEEPS):
             announce(f"Fitting all variants together: pass {count + 1}")
@@ -53,15 +50,15 @@ def fit_jointly(adjusted: Adjusted, trait: Floats) -> JointFit:
                     state[block.span],
                 )
             before, residual = residual, adjusted.project(raw[: len(trait)].astype(float))
-            doubt = squares * state[tested, 1]
-            slopes = doubt / noise
+            uncertainty = squares * state[tested, 1]
+            slopes = uncertainty / noise
             if count > 1 and squared_norms(residual - before) < 1e-4 * squared_norms(residual):
                 break
-            noise = max((residual @ residual + doubt.sum()) / adjusted.df, 1e-6)
+            noise = max((residual @ residual + uncertainty.sum()) / adjusted.df, 1e-6)
             weights = shrinkage.fit_weights(state[tested, 2], np.sqrt(noise / squares), variances)
-    freedom = np.zeros(len(tested))
-    freedom[tested] = slopes
-    return JointFit(effects=state[:, 0] * scale, freedom=freedom)
+    df = np.zeros(len(tested))
+    df[tested] = slopes
+    return JointFit(effects=state[:, 0] * scale, df=df)
 
 
 def debiased(
@@ -73,7 +70,7 @@ def debiased(
     The fit absorbs a share of any one variant's effect, which its degrees of freedom give, and
     the residual is scaled up to restore it (Bellec and Zhang 2022).
     """
-    df, squares, used = adjusted.df, adjusted.squares, fit.freedom.sum()
+    df, squares, used = adjusted.df, adjusted.squares, fit.df.sum()
     columns = fit.effects[:, None].astype(np.float32)
     residual = trait[:, None] - adjusted.project(adjusted.cohort.combine(columns))
     if segments is None:
@@ -86,8 +83,8 @@ def debiased(
         return Tests.of(squares, (fit.effects + shift) * squares, total, df - 1), residual[:, 0]
     left_out = ~segments.counts_for
     restored = adjusted.project(adjusted.cohort.combine(columns * left_out[segments.group]))
-    own_freedom = np.bincount(segments.group, fit.freedom, len(left_out)) @ left_out
-    targets = restored + residual * (df - own_freedom) / (df - used)
+    own_df = np.bincount(segments.group, fit.df, len(left_out)) @ left_out
+    targets = restored + residual * (df - own_df) / (df - used)
     totals = squared_norms(targets.T)[segments.group]
     tests = Tests.of(squares, segments.own(adjusted.times(targets)), totals, df - 1)
     return tests, targets.mean(axis=1)

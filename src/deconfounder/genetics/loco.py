@@ -1,4 +1,4 @@
-"""The parts of the genome that are left out of a fit while their own variants are tested."""
+"""Leave one chromosome out (LOCO): the parts left out of a fit while their variants are tested."""
 
 from dataclasses import dataclass
 from functools import partial

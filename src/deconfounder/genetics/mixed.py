@@ -21,7 +21,7 @@ _RATIOS = np.geomspace(1e-4, 1e4, 161)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Spectrum:
+class KinshipSpectrum:
     """Eigenvalues of kinship, with how many directions and how much of the trait each holds."""
 
     values: Floats
@@ -57,7 +57,7 @@ class Spectrum:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class MixedFit:
+class MixedModelFit:
     tests: Tests
     residual: Floats  # the trait, less its prediction from kinship
     score: Floats  # for each variant, its product with that residual
@@ -111,11 +111,11 @@ class MixedModel:
     def _kinship(self, columns: Floats, groups: tuple[Ints, Floats] | None = None) -> Floats:
         return self.adjusted.project(self.adjusted.cohort.kinship(columns, self.used * 1.0, groups))
 
-    def spectrum(self, trait: Floats) -> Spectrum:
+    def spectrum(self, trait: Floats) -> KinshipSpectrum:
         """Exact, or by stochastic Lanczos quadrature (Border and Becker 2019)."""
         if self.is_exact:
             values, vectors = self._eigenpairs
-            return Spectrum(
+            return KinshipSpectrum(
                 values=values, counts=np.ones(len(values)), squares=(trait @ vectors) ** 2
             )
         probes = np.random.default_rng([self.seed, 2]).choice([-1.0, 1.0], (len(trait), LANES - 1))
@@ -125,13 +125,13 @@ class MixedModel:
             search.step()
             announce(f"Estimating heritability: pass {search.steps}")
             squares = (start.T @ search.basis @ search.axes) ** 2
-            spectrum = Spectrum(
+            spectrum = KinshipSpectrum(
                 values=np.maximum(search.values, 0),
                 counts=squares[1:].sum(axis=0) * self.adjusted.df / squares[1:].sum(),
                 squares=squares[0],
             )
             ratio = np.array(spectrum.best_ratio())
-            # The quadrature has settled where it matters when a step leaves the likelihood alone.
+            # The quadrature has converged where it matters when a step leaves the likelihood alone.
             change = abs(spectrum.deviance(ratio) - before.deviance(ratio)) if before else np.inf
             before = spectrum
             if search.exhausted or change < 0.05 or search.steps > 100:
@@ -181,7 +181,7 @@ class MixedModel:
         spread = float(factors.std() / factors.mean())
         return solved[:, :count], factors.mean() * self.adjusted.squares, spread
 
-    def fit(self, trait: Floats, ratio: float, segments: Segments) -> MixedFit:
+    def fit(self, trait: Floats, ratio: float, segments: Segments) -> MixedModelFit:
         """Wald's test of each variant, at the ratio that was estimated without it."""
         spread = 0.0
         if not self.is_exact:
@@ -189,7 +189,7 @@ class MixedModel:
         if self.is_exact or (spread > MOST_SPREAD and len(trait) <= MOST_FORMED):
             (solved, information), spread = self._formed(trait, ratio, segments), 0.0
         score, totals = segments.own(self.adjusted.times(solved)), trait @ solved
-        return MixedFit(
+        return MixedModelFit(
             tests=Tests.of(information, score, totals[segments.group], self.adjusted.df - 1),
             residual=solved.mean(axis=1),
             score=score,

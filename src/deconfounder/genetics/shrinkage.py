@@ -1,4 +1,4 @@
-"""A prior for many effects, learned from them: a mixture of zero and centred normals."""
+"""A prior for many effects, learned from them: a spike at zero and normal slabs."""
 
 import math
 
@@ -101,9 +101,9 @@ def sweep(
     for j in which:
         unpack(words, j, mean[j], n_people, x)
         alone = state[j, 0] + (single_dot(x, raw) - dot(scores[j], raw_scores)) / squares[j]
-        effect, doubt = posterior(alone, noise / squares[j], variances, weights)
+        effect, variance = posterior(alone, noise / squares[j], variances, weights)
         change = np.float32(effect - state[j, 0])
-        state[j, 1], state[j, 2] = doubt, alone
+        state[j, 1], state[j, 2] = variance, alone
         # A change of under a ten-thousandth of a standard error can wait until it has grown.
         if change**2 * squares[j] > 1e-8 * noise:
             state[j, 0] += change

@@ -29,8 +29,8 @@ def eigenvalue_gap_rank(values: Floats, allowed: Bools) -> int:
     rank = int(np.max(np.flatnonzero(allowed) + 1, initial=0))
     for _ in range(10 * bool(rank)):
         slope = np.polyfit(np.arange(rank, rank + 5) ** (2 / 3), values[rank : rank + 5], 1)[0]
-        clear = np.flatnonzero(allowed & (gaps >= 2 * abs(slope)))
-        if rank == (rank := int(np.max(clear + 1, initial=0))):
+        wide = np.flatnonzero(allowed & (gaps >= 2 * abs(slope)))
+        if rank == (rank := int(np.max(wide + 1, initial=0))):
             break
     return rank
 
@@ -52,12 +52,12 @@ def _eigenpairs(
         # Values that have not converged come in clusters, with gaps that the matrix does not have.
         before, found = found, eigenvalue_gap_rank(values, gaps > 4 * residuals[:most])
         is_crowded = np.sum(values[found:] > 1.2 * noise_edge) > LANES // 2
-        is_settled = found == before and np.all(residuals[:found] < 1e-3 * values[:found])
+        has_converged = found == before and np.all(residuals[:found] < 1e-3 * values[:found])
         # Components in the noise converge slowly, and any that explain as much serve as well.
         has_asked = (
             np.all(residuals[:asked] < 1e-3 * values[:asked]) or search.steps > 10 + asked / 4
         )
-        if is_settled and has_asked and search.steps >= (20 if is_crowded else 9):
+        if has_converged and has_asked and search.steps >= (20 if is_crowded else 9):
             break
     count = min(max(asked, found), int(np.sum(values > 1e-4 * values[0])))
     vectors = search.vectors(count)
@@ -106,7 +106,7 @@ def find_structure(cohort: Cohort, usable: Bools, asked: int, seed: int) -> Stru
         if not linked.any() or refit == _REFITS or linked.any(axis=1).mean() > 0.5:
             break
         used[order[linked.any(axis=1)]] = False
-    # Any that are still local go last, where only a given rank reaches them.
+    # Any that are still local go last, where only a given rank includes them.
     local = np.flatnonzero(linked.any(axis=0))
     ranked = np.append(np.delete(np.arange(vectors.shape[1]), local), local)
     return Structure(
@@ -159,12 +159,12 @@ def kinship_left(cohort: Cohort, used: Bools, halves: Ints, basis: Floats, seed:
     )
 
 
-def confounding_reach(
+def max_bias(
     cohort: Cohort, structure: Structure, basis: Floats, squares: Floats, redundancy: float
 ) -> Floats:
     """Each variant's bias if what is left of the factors explained a residual of unit variance.
 
-    What is left is their posterior doubt, and any part of them that ``basis`` does not span.
+    What is left is their posterior variance, and any part of them that ``basis`` does not span.
     """
     n_people, count = cohort.n_people, structure.found
     loadings = structure.loadings[:, :count] / np.sqrt(n_people)

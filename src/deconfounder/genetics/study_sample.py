@@ -1,14 +1,15 @@
 """What the genotypes say before any trait is looked at: filters, ancestry and relatives."""
 
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
-from deconfounder.data.arguments import number, rank_or_auto, whole_number
+from deconfounder.data.arguments import rank_or_auto
 from deconfounder.errors import InputError
 from deconfounder.genetics.loco import halves, is_linked, split_genome
+from deconfounder.genetics.options import GeneticsOptions
+from deconfounder.genetics.quality_control import filter_variants, left_out
 from deconfounder.genetics.reading.chromosomes import plain_chromosome
 from deconfounder.genetics.reading.genotypes import Cohort, Genotypes
 from deconfounder.genetics.regression import Adjusted
@@ -21,70 +22,22 @@ from deconfounder.genetics.structure import (
 )
 from deconfounder.numerics.arrays import Bools, Floats, Ints
 from deconfounder.numerics.projection import Projection
-from deconfounder.report.page import Chart, Page, Table, flagged
 from deconfounder.report.progress import announce
-from deconfounder.wording import counted, listed, named
+from deconfounder.wording import counted, listed
 
-MOST_RANK = 200
-# Why a variant has no statistics, by code.
-REASONS = ("", "no calls", "constant", "missing calls", "rare", "collinear")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    model: Any  # None for principal components
-    rank: Any
-    min_frequency: float
-    max_missing: float
-    seed: int
-
-    @classmethod
-    def checked(cls, model: Any, rank: Any, frequency: Any, missing: Any, seed: Any) -> Self:
-        if isinstance(model, str) and model in ("auto", "pca"):
-            model = None
-        else:
-            from deconfounder.factors.catalogue import resolve_model
-
-            model, rank = resolve_model(model, rank)
-        rank_or_auto(rank, MOST_RANK, "genome-wide studies")
-        return cls(
-            model=model,
-            rank=rank,
-            min_frequency=number("min_frequency", frequency, 0, 0.5),
-            max_missing=number("max_missing", missing, 0, 1, "[]"),
-            seed=whole_number("seed", seed),
-        )
+if TYPE_CHECKING:
+    from deconfounder.genetics.factor_models import ModelFactors
 
 
-def _reasons(cohort: Cohort, options: Options) -> Ints:
-    failures = [
-        cohort.called == 0,
-        cohort.counts.max(axis=1) == cohort.called,
-        cohort.n_people - cohort.called > options.max_missing * cohort.n_people + 1e-9,
-        cohort.frequency < options.min_frequency - 1e-12,
-    ]
-    return np.select(failures, list(range(1, 5)), 0).astype(np.int8)
-
-
-def left_out(reasons: Ints, options: Options) -> str:
-    why = (
-        "without any call",
-        "constant",
-        f"with over {100 * options.max_missing:g}% of calls missing",
-        f"with an allele rarer than {options.min_frequency:g}",
-        "that the covariates explain entirely",
-    )
-    counts = np.bincount(reasons, minlength=len(REASONS))[1:]
-    return named([f"{n:,} {words}" for n, words in zip(counts, why, strict=True) if n])
-
-
-class Population:
+class StudySample:
     """The analysed people's genotypes, their substitute confounder, and what it leaves."""
 
-    def __init__(self, genotypes: Genotypes, people: Ints, covariates: Floats, options: Options):
+    def __init__(
+        self, genotypes: Genotypes, people: Ints, covariates: Floats, options: GeneticsOptions
+    ):
         self.cohort = cohort = Cohort(genotypes, people)
         self.people, self.options = genotypes.people[people], options
-        self.reasons = _reasons(cohort, options)
+        self.reasons = filter_variants(cohort, options)
         self.kept: Bools = self.reasons == 0
         if not self.kept.any():
             raise InputError(
@@ -106,7 +59,17 @@ class Population:
         self.is_region = self.common.sum() < FEWEST_JUDGED and self._is_linked()
         if self.is_region:
             self.structure = replace(self.structure, found=0)
-        self.latent, self.model_page = self._substitute(asked)
+        count = self.structure.found if asked is None else asked
+        self.latent = self.structure.components[:, :count] * np.sqrt(len(people))
+        self.model: ModelFactors | None = None
+        if options.model is not None and count:
+            # The other models are slow to import, and most scans need none of them.
+            from deconfounder.genetics.factor_models import fit_factor_model
+
+            self.model = fit_factor_model(
+                cohort, self.structure, options.model, asked, options.seed
+            )
+            self.latent = self.model.latent
         projection = Projection(np.hstack([covariates, self.latent]))
         self.basis = np.column_stack([np.full(len(people), len(people) ** -0.5), projection.basis])
         self.n_measured = 1 + int(np.sum(projection.kept < covariates.shape[1]))
@@ -139,95 +102,3 @@ class Population:
                 f"{listed(self.people[pairs[0]])}, have the same genotypes and the same trait "
                 "value. Keep one of each."
             )
-
-    def _substitute(self, asked: int | None) -> tuple[Floats, Page]:
-        count = self.structure.found if asked is None else asked
-        if self.options.model is None or not count:
-            how = "by the gap in their eigenvalues" if asked is None else "as given"
-            latent = self.structure.components[:, :count] * np.sqrt(self.cohort.n_people)
-            return latent, Page(
-                checks=(f"{counted(latent.shape[1], 'principal component')}, {how}.",)
-            )
-        from deconfounder.genetics.models import model_substitute
-
-        return model_substitute(self.cohort, self.structure, self.options, asked)
-
-    def page(self) -> Page:
-        structure, kinship = self.structure, self.kinship
-        names = [
-            f"{'PC' if self.options.model is None else 'factor_'}{k + 1}" for k in range(self.rank)
-        ]
-        frame = pd.DataFrame(self.latent, self.people, names)
-        checks = []
-        if self.is_region:
-            checks.append(
-                flagged(
-                    "So few linked variants cannot show ancestry. Give components from the whole "
-                    "genome as covariates."
-                )
-            )
-        if structure.set_aside:
-            checks.append(
-                f"{counted(structure.set_aside, 'variant')} in long stretches of linkage were kept "
-                "out of the factors, and are still tested."
-            )
-        checks.append(
-            f"People are {'related' if kinship.matters else 'not evidently related'} beyond the "
-            f"factors: left alone, that would add up to {kinship.shared:.2f} to the inflation."
-        )
-        eigenvalues = pd.DataFrame({"score": structure.eigenvalues})
-        eigenvalues.index = pd.RangeIndex(1, len(eigenvalues) + 1, name="component")
-        scree = Chart(
-            name="eigenvalues",
-            kind="scree",
-            title="Eigenvalues of kinship",
-            frame=eigenvalues,
-            caption=f"{structure.found} stand out. Those in the noise are approximate.",
-            labels={"found": str(structure.found)},
-        )
-        step = -(-len(frame) // 20_000)
-        scatter = Chart(
-            name="components",
-            kind="components",
-            title="People on the first factors",
-            frame=frame.iloc[::step, :4].reset_index(drop=True),
-            caption="Each point is a person." + f" One in {step} is shown." * (step > 1),
-        )
-        own = Page(
-            checks=tuple(checks),
-            tables=(Table(name="components", title="Factors", frame=frame, in_report=False),),
-            charts=(scatter, scree) if self.rank else (scree,),
-        )
-        return self.model_page.joined(own)
-
-
-def allele_frequencies(cohort: Cohort) -> Floats:
-    """Of the allele that the file counts."""
-    frequency = np.where(cohort.flipped, 1 - cohort.frequency, cohort.frequency)
-    return np.where(cohort.called > 0, frequency, np.nan)
-
-
-def describe_ancestry(genotypes: Genotypes, options: Options) -> tuple[Page, int]:
-    count = len(genotypes.people)
-    population = Population(genotypes, np.arange(count), np.zeros((count, 0)), options)
-    variants = genotypes.variants.assign(
-        frequency=allele_frequencies(population.cohort),
-        n=population.cohort.called,
-        reason=pd.array(REASONS, dtype="string").take(population.reasons),
-    )
-    page, lost = population.page(), left_out(population.reasons, options)
-    about = (
-        f"{count:,} people and {counted(len(variants), 'variant')}."
-        + f" Left out: {lost}." * bool(lost)
-    )
-    tables = sorted(page.tables, key=lambda table: table.name != "components")
-    tables.append(Table(name="variants", title="Variants", frame=variants, in_report=False))
-    page = replace(
-        page,
-        title="Ancestry",
-        about=(about, *genotypes.notes),
-        verdict=page.verdict + page.checks,
-        checks=(),
-        tables=tuple(tables),
-    )
-    return page, population.rank

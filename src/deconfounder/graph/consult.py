@@ -10,7 +10,7 @@ from deconfounder.data.tables import open_table
 from deconfounder.errors import InputError
 from deconfounder.report.page import Page
 from deconfounder.report.result import AnyResult
-from deconfounder.wording import listed, named
+from deconfounder.wording import listed
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -46,13 +46,13 @@ def consult(
     """
     if graph is None:
         return Plan(data=data, covariates=covariates, nulls=as_names(nulls))
+    # These import networkx, which an analysis without a graph should not wait for.
     from deconfounder.graph import routes
-    from deconfounder.graph.diagram import Graph
-    from deconfounder.graph.identify import GRAPH_IS_RIGHT, selection_conditions
-    from deconfounder.graph.layout import graph_charts
+    from deconfounder.graph.dag import Dag
+    from deconfounder.graph.page import plan_page
     from deconfounder.graph.question import Obstacle, Question
 
-    graph = graph if isinstance(graph, Graph) else Graph(graph)
+    graph = graph if isinstance(graph, Dag) else Dag(graph)
     terms = as_names(covariates)
     hints = [name for names in (*roles.values(), terms, built_in) for name in names]
     source = open_table(data, hints)
@@ -95,21 +95,12 @@ def consult(
         ) from None
     found = route.arguments
     null_nodes = found.get("null_causes") or found.get("null_outcomes") or []
-    decided = [f"the covariates ({named(found['covariates']) or 'none'})"] * (given is None)
-    decided += [f"the nulls ({named(null_nodes)})"] * (len(null_nodes) > len(stated))
-    page = Page(
-        assumptions=(
-            GRAPH_IS_RIGHT + f" It chose {named(decided)}." * bool(decided),
-            *selection_conditions(question, route),
-        ),
-        checks=(f"In the graph: {route.finding}",),
-        charts=graph_charts(graph, causes, outcomes),
-    )
+    added = null_nodes if len(null_nodes) > len(stated) else []
     return Plan(
         data=source,
         covariates=terms or columns([n for n in found["covariates"] if n not in always]),
         nulls=columns(null_nodes),
         whole_residual=columns(found.get("whole_residual", [])),
         rank=found.get("rank"),
-        page=page,
+        page=plan_page(question, route, given is None, added),
     )

@@ -10,7 +10,7 @@ import networkx as nx
 _Step = tuple[str, bool]
 
 
-def flood(
+def reachable(
     neighbours: Mapping[str, Iterable[str]], start: Iterable[str], stop: Collection[str] = ()
 ) -> set[str]:
     """All that can be reached from ``start``. Nodes in ``stop`` are reached and not passed."""
@@ -39,7 +39,7 @@ class Conditioned:
 
     def __init__(self, arrows: nx.DiGraph, given: Iterable[str]):
         self.arrows, self.given = arrows, set(given)
-        self.opened = flood(arrows.pred, self.given)
+        self.opened = reachable(arrows.pred, self.given)
 
     def _steps(
         self, sources: Collection[str], ends: Collection[str], before: dict[_Step, _Step | None]
@@ -93,19 +93,19 @@ def minimal_separators(
     one of its nodes is moved to the left side (Kloks and Kratsch 1998).
     """
     moral = nx.Graph()
-    for node in flood(arrows.pred, [*left, *right, *given]):
+    for node in reachable(arrows.pred, [*left, *right, *given]):
         # A hub for each family joins its members, with fewer edges than a clique.
         moral.add_edges_from(((node,), member) for member in (node, *arrows.pred[node]))
     moral.remove_nodes_from(given)
     seen, pending = set(), deque([set(left)])
     while pending:
         side = pending.popleft()
-        near = flood(moral.adj, side, allowed)
+        near = reachable(moral.adj, side, allowed)
         if not near.isdisjoint(right):
             continue
         border = (near & allowed) - side
-        if (cut := frozenset(flood(moral.adj, right, border) & border)) not in seen:
+        if (cut := frozenset(reachable(moral.adj, right, border) & border)) not in seen:
             seen.add(cut)
             yield cut
-            side = flood(moral.adj, left, cut) - cut
+            side = reachable(moral.adj, left, cut) - cut
             pending.extend(side | {node} for node in sorted(cut))

@@ -1,19 +1,14 @@
 """The effect of some nodes on others: what may be adjusted for, and what stands in the way."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterable
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 import networkx as nx
 
 from deconfounder.errors import InputError
-from deconfounder.graph.paths import Conditioned, colliders, flood, path_text
+from deconfounder.graph.dag import Dag
+from deconfounder.graph.paths import Conditioned, colliders, path_text, reachable
 from deconfounder.wording import listed
-
-if TYPE_CHECKING:
-    from deconfounder.graph.diagram import Graph
 
 
 class Obstacle(Exception):
@@ -27,18 +22,18 @@ class Obstacle(Exception):
 class Question:
     """Selection nodes are always conditioned on, since only selected rows are seen."""
 
-    def __init__(self, graph: Graph, causes: list[str], outcomes: list[str]):
+    def __init__(self, graph: Dag, causes: list[str], outcomes: list[str]):
         if both := set(causes) & set(outcomes):
             raise InputError(f"{listed(sorted(both))} cannot be both a cause and an outcome.")
         graph.require_measured([*causes, *outcomes])
         self.graph, self.arrows = graph, graph.arrows
         self.causes, self.outcomes = causes, outcomes
         self.ends = {*causes, *outcomes}
-        self.after = flood(self.arrows.succ, causes) - set(causes)
-        self.upstream = flood(self.arrows.pred, outcomes, set(causes))
+        self.after = reachable(self.arrows.succ, causes) - set(causes)
+        self.upstream = reachable(self.arrows.pred, outcomes, set(causes))
         self.mediators = (self.after & self.upstream) - self.ends
         # To estimate an effect is to allow for one, so what follows an outcome is always barred.
-        self.forbidden = flood(self.arrows.succ, [*self.mediators, *outcomes])
+        self.forbidden = reachable(self.arrows.succ, [*self.mediators, *outcomes])
         # Without the first arrow of each causal path, every open path is bias.
         self.cut, outcome_set = self.arrows.copy(), set(outcomes)
         self.cut.remove_edges_from(
@@ -59,7 +54,7 @@ class Question:
         If any set closes every path, the ancestors do (van der Zander and others 2019). Those
         that bear only on the treatment are left out: they add error, and amplify any bias.
         """
-        ancestors = flood(self.arrows.pred, [*self.ends, *columns, *self.graph.selection])
+        ancestors = reachable(self.arrows.pred, [*self.ends, *columns, *self.graph.selection])
         pool = (ancestors & self.allowed()) - set(columns) - (self.after if before else set())
         reached = self.given(pool).reached([*self.outcomes, *columns], set(self.causes))
         return self.graph.in_order(pool & reached)
@@ -76,16 +71,16 @@ class Question:
         factors: dict[str, int] = {}
         for node in reversed(self.graph.nodes):
             if node not in closed and node not in passed:
-                reach = 0
+                mask = 0
                 for child in self.arrows.succ[node]:
-                    reach |= passed.get(child, 0)
-                (factors if is_factor(reach) else passed)[node] = reach
+                    mask |= passed.get(child, 0)
+                (factors if is_factor(mask) else passed)[node] = mask
         return dict(reversed(factors.items()))
 
     def chain(self, sources: Iterable[str], targets: Iterable[str]) -> list[str]:
         """A directed path from one of the sources to another node among the targets, if any."""
         targets = list(targets)
-        leading = flood(self.arrows.pred, targets)
+        leading = reachable(self.arrows.pred, targets)
         for source, child in self.arrows.out_edges(sources):
             if child in leading:
                 distance = nx.single_source_shortest_path_length(self.arrows, child)
@@ -131,10 +126,10 @@ class Question:
 
     def require_only_hidden(self, covariates: list[str], factors: Iterable[str] = ()) -> None:
         """Refuse an open path that is not the hidden nodes' doing, or that a covariate opens."""
-        ancestors = flood(self.arrows.pred, [*self.ends, *self.graph.selection])
+        ancestors = reachable(self.arrows.pred, [*self.ends, *self.graph.selection])
         hidden = ancestors.intersection(self.graph.hidden) - self.forbidden
         self.require_closed(covariates, hidden.union(factors))
-        confounders = hidden & self.upstream & flood(self.arrows.pred, self.causes)
+        confounders = hidden & self.upstream & reachable(self.arrows.pred, self.causes)
         needed = ancestors.intersection(covariates)
         if not self.given(needed, confounders).path(self.causes, set(self.outcomes)):
             self.require_closed(covariates, confounders.union(factors))
@@ -154,7 +149,7 @@ class Question:
             sentence = f"The path {text} is open. Add {spare[0]!r} to the covariates."
             raise Obstacle(sentence, spare[:1], path)
         if meeting:
-            below = flood(self.cut.succ, meeting[:1])
+            below = reachable(self.cut.succ, meeting[:1])
             opener = next(n for n in (*covariates, *self.graph.selection, meeting[0]) if n in below)
             act = "Selection on" if opener in self.graph.selection else "Adjusting for"
             what = "the collider" if opener == meeting[0] else "a collider's consequence"

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from deconfounder.graph.paths import flood
+from deconfounder.graph.paths import reachable
 from deconfounder.graph.question import Question
 
 
@@ -10,15 +10,15 @@ def roles_frame(question: Question) -> pd.DataFrame:
     graph, arrows = question.graph, question.arrows
     causes, hidden = set(question.causes), set(graph.hidden)
     # Two of the causes that each node reaches are enough to tell one from several.
-    reach: dict[str, set[str]] = {}
+    affected: dict[str, set[str]] = {}
     for node in reversed(graph.nodes):
-        below = {cause for child in arrows.succ[node] for cause in reach[child]}
-        reach[node] = {node} if node in causes else set(sorted(below)[:2])
-    confounders = [node for node in hidden if reach[node] and node in question.upstream]
-    proxies = flood(arrows.succ, confounders, set(graph.measured))
+        below = {cause for child in arrows.succ[node] for cause in affected[child]}
+        affected[node] = {node} if node in causes else set(sorted(below)[:2])
+    confounders = [node for node in hidden if affected[node] and node in question.upstream]
+    proxies = reachable(arrows.succ, confounders, set(graph.measured))
 
     def role(node: str) -> str:
-        kind = "multi-cause" if len(reach[node]) > 1 else "single-cause"
+        kind = "multi-cause" if len(affected[node]) > 1 else "single-cause"
         if node in question.ends:
             return "cause" if node in causes else "outcome"
         if node in graph.selection:
@@ -27,7 +27,7 @@ def roles_frame(question: Question) -> pd.DataFrame:
             return "mediator"
         if node in question.after or node in question.forbidden:
             return "collider" if len(arrows.pred[node]) > 1 else "consequence"
-        if reach[node]:
+        if affected[node]:
             return f"{kind} {'confounder' if node in question.upstream else 'covariate'}"
         if node in question.upstream:
             return "outcome covariate"

@@ -1,6 +1,6 @@
 """What each analysis needs of the graph. Each function gives a route or raises its obstacle."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,26 +13,15 @@ from deconfounder.wording import counted, listed
 
 Covariates = list[str] | None  # None leaves the choice to the graph
 
-_OVERLAP = "Overlap: each value of the treatment can occur whatever the confounders are."
-_COMPLETENESS = (
-    "Completeness: each hidden node varies in no more ways than {} can tell apart. A node that "
-    "stands for several traits counts as several."
-)
 
-
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Route:
+    method: str
     arguments: dict[str, Any]  # for the analysis
-    finding: str
-    conditions: tuple[str, ...]  # what the route needs that no graph can show
-
-
-def _beside(covariates: list[str]) -> str:
-    return (
-        f", once {listed(covariates)} {'are' if covariates[1:] else 'is'} adjusted for"
-        if covariates
-        else ""
-    )
+    factors: Collection[str] = ()  # the hidden nodes that the columns measure
+    pairs: Collection[str] = ()  # those that only two columns share
+    nulls: Collection[str] = ()  # the nulls that can identify a factor
+    unidentified: Collection[str] = ()  # the factors for which no null is left
 
 
 def _ends(question: Question) -> dict[str, Any]:
@@ -69,13 +58,7 @@ def adjustment(question: Question, covariates: Covariates) -> Route:
     covariates = question.covariates() if covariates is None else covariates
     question.require_sound(covariates)
     question.require_closed(covariates)
-    return Route(
-        arguments=_ends(question) | {"covariates": covariates},
-        finding=f"Adjusting for {listed(covariates, 12)} closes every path that is not causal."
-        if covariates
-        else "Every open path is causal, so no covariate is needed.",
-        conditions=(_OVERLAP, "The regression has the right form, and covariates have no error."),
-    )
+    return Route("adjustment", _ends(question) | {"covariates": covariates})
 
 
 def sensitivity(question: Question, covariates: Covariates) -> Route:
@@ -88,11 +71,7 @@ def sensitivity(question: Question, covariates: Covariates) -> Route:
         question.require_only_hidden(covariates)
     else:
         return adjustment(question, covariates)
-    return Route(
-        arguments=_ends(question) | {"covariates": covariates},
-        finding=f"Hidden nodes confound the effect{_beside(covariates)}.",
-        conditions=("How strong the hidden confounders are.",),
-    )
+    return Route("sensitivity", _ends(question) | {"covariates": covariates})
 
 
 def many_causes(question: Question, covariates: Covariates) -> Route:
@@ -101,8 +80,8 @@ def many_causes(question: Question, covariates: Covariates) -> Route:
     covariates = question.covariates(causes, before=True) if covariates is None else covariates
     question.require_sound(covariates, before=True)
     question.refuse_chain(causes, causes, "One cause drives another")
-    factors = question.shared(causes, covariates, lambda reach: reach.bit_count() > 2)
-    pairs = question.shared(causes, [*covariates, *factors], lambda reach: reach.bit_count() > 1)
+    factors = question.shared(causes, covariates, lambda mask: mask.bit_count() > 2)
+    pairs = question.shared(causes, [*covariates, *factors], lambda mask: mask.bit_count() > 1)
     question.require_closed(
         covariates,
         factors,
@@ -124,52 +103,21 @@ def many_causes(question: Question, covariates: Covariates) -> Route:
     nulls = [cause for cause in causes if cause not in question.upstream]
     if len(nulls) == len(causes):
         raise Obstacle(f"No cause has a path to {question.outcomes[0]!r}. Draw those that may.")
-    return Route(
-        arguments={
-            "causes": causes,
-            "outcome": question.outcomes[0],
-            "covariates": covariates,
-            "null_causes": nulls,
-        },
-        finding=_factor_finding(causes, factors, pairs, covariates, nulls),
-        conditions=(
-            "The factor model of the causes fits, and the causes act linearly.",
-            _COMPLETENESS.format("the causes"),
-            "For an estimate within the bounds: enough null causes, or effects that are not "
-            "patterned like the loadings.",
-        ),
+    ends = {"causes": causes, "outcome": question.outcomes[0]}
+    arguments = ends | {"covariates": covariates, "null_causes": nulls}
+    unidentified = _without_null(causes, factors, nulls)
+    return Route("many_causes", arguments, factors, pairs, nulls, unidentified)
+
+
+def _without_null(columns: list[str], factors: dict[str, int], nulls: list[str]) -> list[str]:
+    known = set(nulls)
+    return _unmatched(
+        {n: [c for c in _reached(columns, mask) if c in known] for n, mask in factors.items()}
     )
 
 
-def _factor_finding(
-    columns: list[str],
-    factors: dict[str, int],
-    pairs: dict[str, int],
-    covariates: list[str],
-    nulls: list[str],
-) -> str:
-    if not factors:
-        return f"No hidden node is shared by {listed(columns)}{_beside(covariates)}."
-    finding = f"{listed(columns)} share {listed(factors)}{_beside(covariates)}"
-    if pairs:
-        return (
-            f"{finding}. Two of them also share {listed(pairs)}, which the factor model must fit "
-            "as well and cannot identify, so trust the bounds alone."
-        )
-    known = set(nulls)
-    options = {
-        node: [c for c in _reached(columns, reach) if c in known] for node, reach in factors.items()
-    }
-    if short := _unmatched(options):
-        return (
-            f"{finding}. The effects are bounded and not identified: each factor needs a null of "
-            f"its own, and none is left for {listed(short)}."
-        )
-    return f"{finding}. The nulls ({listed(nulls)}) are enough to identify the effects."
-
-
-def _reached(columns: list[str], reach: int) -> list[str]:
-    return [column for at, column in enumerate(columns) if reach >> at & 1]
+def _reached(columns: list[str], mask: int) -> list[str]:
+    return [column for at, column in enumerate(columns) if mask >> at & 1]
 
 
 def many_outcomes(question: Question, covariates: Covariates) -> Route:
@@ -178,41 +126,31 @@ def many_outcomes(question: Question, covariates: Covariates) -> Route:
     covariates = question.covariates(before=True) if covariates is None else covariates
     question.require_sound(covariates, before=True)
     question.refuse_chain(outcomes, outcomes, "One outcome drives another")
-    factors = question.shared(outcomes, covariates, lambda reach: reach.bit_count() > 2)
+    factors = question.shared(outcomes, covariates, lambda mask: mask.bit_count() > 2)
     # A hidden confounder of one or two outcomes costs only those their factor bound.
     question.require_only_hidden(covariates, factors)
     reached = question.given(covariates, factors).reached(question.causes)
-    exposed = [outcome for outcome in outcomes if outcome in reached]
-    if len(exposed) == len(outcomes):
+    confounded = [outcome for outcome in outcomes if outcome in reached]
+    if len(confounded) == len(outcomes):
         question.require_closed(
             covariates, factors, lambda _: "a hidden confounder of fewer than three outcomes"
         )
     # What two outcomes share would distort the loadings of all, if it had no factor of its own.
-    pairs = question.shared(outcomes, [*covariates, *factors], lambda reach: reach.bit_count() > 1)
+    pairs = question.shared(outcomes, [*covariates, *factors], lambda mask: mask.bit_count() > 1)
     _require_columns(len(outcomes), largest_rank(len(outcomes)), [*factors, *pairs], "outcome")
     nulls = [outcome for outcome in outcomes if outcome not in question.after]
     if len(nulls) == len(outcomes):
         raise Obstacle(f"{question.causes[0]!r} has a path to no outcome. Draw those it may have.")
-    finding = _factor_finding(
-        outcomes, factors, pairs, covariates, [n for n in nulls if n not in reached]
-    )
-    if exposed:
-        finding += f" A further confounder leaves {listed(exposed)} the single-outcome bound."
-    return Route(
-        arguments={
-            "treatment": question.causes[0],
-            "outcomes": outcomes,
-            "covariates": covariates,
-            "null_outcomes": nulls,
-            "whole_residual": exposed,
-        },
-        finding=finding,
-        conditions=(
-            "The outcomes are linear in the hidden factors.",
-            _COMPLETENESS.format("the outcomes"),
-            "How strongly the factors drive the treatment, unless nulls fix it.",
-        ),
-    )
+    arguments = {
+        "treatment": question.causes[0],
+        "outcomes": outcomes,
+        "covariates": covariates,
+        "null_outcomes": nulls,
+        "whole_residual": confounded,
+    }
+    usable = [node for node in nulls if node not in reached]
+    unidentified = _without_null(outcomes, factors, usable)
+    return Route("many_outcomes", arguments, factors, pairs, usable, unidentified)
 
 
 def control_outcomes(question: Question, covariates: Covariates, controls: list[str]) -> Route:
@@ -221,7 +159,7 @@ def control_outcomes(question: Question, covariates: Covariates, controls: list[
     covariates = question.covariates(controls, before=True) if covariates is None else covariates
     question.require_sound(covariates, before=True)
     question.refuse_chain(sorted(question.ends), controls, "The treatment can affect a control")
-    factors = question.shared(controls, covariates, lambda reach: reach.bit_count() > 1)
+    factors = question.shared(controls, covariates, lambda mask: mask.bit_count() > 1)
     given = question.given(covariates, factors)
     _require_apart(
         question, given, controls, question.ends, "A control has a link other than by a factor"
@@ -231,8 +169,8 @@ def control_outcomes(question: Question, covariates: Covariates, controls: list[
     )
     # Each half of the controls must measure every factor.
     slots = {
-        (node, half): _reached(controls, reach)
-        for node, reach in factors.items()
+        (node, half): _reached(controls, mask)
+        for node, mask in factors.items()
         for half in range(2)
     }
     if short := _unmatched(slots):
@@ -240,16 +178,8 @@ def control_outcomes(question: Question, covariates: Covariates, controls: list[
         raise Obstacle(
             f"Each factor needs two controls of its own, and {listed(names)} has fewer.", names
         )
-    return Route(
-        arguments=_ends(question) | {"controls": controls, "covariates": covariates},
-        finding=f"{listed(controls)} measure {listed(factors) or 'no hidden node'}"
-        f"{_beside(covariates)}.",
-        conditions=(
-            "The treatment has two values.",
-            _OVERLAP,
-            _COMPLETENESS.format("each half of the controls"),
-        ),
-    )
+    arguments = _ends(question) | {"controls": controls, "covariates": covariates}
+    return Route("control_outcomes", arguments, factors)
 
 
 def _unmatched(options: dict[Any, list[str]]) -> list[Any]:
@@ -275,7 +205,7 @@ def proximal(
         sorted(question.ends), outcome_proxies, "The treatment can affect an outcome proxy"
     )
     factors = question.shared(
-        near + far, covariates, lambda reach: bool(reach >> len(near) and reach % (1 << len(near)))
+        near + far, covariates, lambda mask: bool(mask >> len(near) and mask % (1 << len(near)))
     )
     if path := question.given(covariates, factors).path(near, set(far)):
         if path[0] in question.ends and path[-1] in question.ends:
@@ -305,13 +235,4 @@ def proximal(
     }
     if len(outcome_proxies) > len(treatment_proxies):
         arguments["rank"] = max(len(factors), 1)
-    return Route(
-        arguments=arguments,
-        finding=f"{listed(treatment_proxies)} on the treatment's side and "
-        f"{listed(outcome_proxies)} on the outcome's measure "
-        f"{listed(factors) or 'no hidden node'}{_beside(covariates)}.",
-        conditions=(
-            _COMPLETENESS.format("each set of proxies"),
-            "The outcome and its proxies are linear in the treatment, confounders and covariates.",
-        ),
-    )
+    return Route("proximal", arguments, factors)

@@ -46,7 +46,7 @@ def _is_set(key: str, value: str) -> bool:
 
 
 @dataclass(kw_only=True)
-class Sketch:
+class ParsedGraph:
     """A graph as it was written, before it is checked."""
 
     nodes: dict[str, Attributes] = field(default_factory=dict)
@@ -118,7 +118,7 @@ def _tokens(text: str) -> list[_Token]:
 class _Parser:
     def __init__(self, text: str):
         self.text, self.tokens, self.place = text, _tokens(text), 0
-        self.sketch, self.language, self.n_arrows = Sketch(), "bare", 0
+        self.parsed, self.language, self.n_arrows = ParsedGraph(), "bare", 0
 
     def peek(self, ahead: int = 0) -> _Token:
         return self.tokens[min(self.place + ahead, len(self.tokens) - 1)]
@@ -144,7 +144,7 @@ class _Parser:
             self.place += 1
         return "".join(pieces)
 
-    def graph(self) -> Sketch:
+    def graph(self) -> ParsedGraph:
         start = int(self.keyword() == "strict")
         brace = start + 1 + (self.peek(start + 1).kind in ("word", "text"))
         if self.keyword(start) in _KINDS and self.peek(brace).kind == "{":
@@ -161,7 +161,7 @@ class _Parser:
             self.statements({"node": {}, "edge": {}}, 0)
         if self.peek().kind != "end":
             raise self.fail("the graph has already ended")
-        return self.sketch
+        return self.parsed
 
     def attributes(self) -> Attributes:
         found = {}
@@ -223,7 +223,7 @@ class _Parser:
         for left, arrow_sign, right in zip(ends, arrows, ends[1:], strict=False):
             self.join(left, arrow_sign, right, defaults["edge"] | attributes)
         for name in [] if arrows else ends[0]:
-            self.sketch.nodes[name] |= attributes
+            self.parsed.nodes[name] |= attributes
         return [name for names in ends for name in names]
 
     def end(self, defaults: dict[str, Attributes], depth: int) -> list[str]:
@@ -237,7 +237,7 @@ class _Parser:
         names: list[str] = []
         while not names or (is_dot and self.peek(1).kind in ("word", "text") and self.accept(",")):
             names.append(self.name())
-            self.sketch.nodes.setdefault(names[-1], dict(defaults["node"]))
+            self.parsed.nodes.setdefault(names[-1], dict(defaults["node"]))
             while is_dot and self.accept(":"):
                 self.name()  # a port says only where the arrow is drawn
         return names
@@ -252,7 +252,7 @@ class _Parser:
         if (arrow == "<-") != (direction == "back"):
             left, right = right, left
         is_confounded = arrow == "<->" or direction == "both"
-        pairs = self.sketch.confounded if is_confounded else self.sketch.arrows
+        pairs = self.parsed.confounded if is_confounded else self.parsed.arrows
         pairs.extend((tail, head) for tail in left for head in right)
 
 
@@ -266,22 +266,22 @@ def _is_legacy(text: str) -> bool:
     )
 
 
-def _legacy(text: str) -> Sketch:
+def _legacy(text: str) -> ParsedGraph:
     nodes, children = re.split(r"\n\s*\n", text.strip(), maxsplit=1)
-    sketch = Sketch()
+    parsed = ParsedGraph()
     for name, status, place in _LEGACY_NODE.findall(nodes):
         marks = {letter.lower(): "yes" for letter in status if letter.isalpha()}
-        sketch.nodes[unquote(name)] = marks | {"pos": place}
+        parsed.nodes[unquote(name)] = marks | {"pos": place}
     for line in filter(str.strip, children.splitlines()):
         # A place after a child is only where its arrow bends.
         parent, *others = names = [unquote(word) for word in line.split() if word[0] != "@"] or [""]
-        if unknown := [name for name in names if name not in sketch.nodes]:
+        if unknown := [name for name in names if name not in parsed.nodes]:
             raise _mistake(text, text.rindex(line), f"{unknown[0]!r} is not among the nodes above")
-        sketch.arrows.extend((parent, child) for child in others)
-    return sketch
+        parsed.arrows.extend((parent, child) for child in others)
+    return parsed
 
 
-def parse(text: str) -> Sketch:
+def parse(text: str) -> ParsedGraph:
     if len(text) > MOST_CHARACTERS:
         raise InputError(
             f"The text is over the limit of {MOST_CHARACTERS:,} characters. Group arrows as in "

@@ -1,5 +1,6 @@
 """The deconfounded recommender (Wang's thesis, chapter 7)."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
@@ -57,10 +58,27 @@ def recommender(
         What to do when a user rated an item twice: stop, keep the last row, or average.
     level
         The coverage of intervals.
+
+    Returns
+    -------
+    Recommender
+        It can ``predict``, ``recommend``, ``evaluate`` and ``fold_in`` new users.
+
+    Examples
+    --------
+    >>> model = dc.recommender(dc.simulate.ratings(60, 60).data, rank=2, penalty=0.5)
+    >>> model.recommend(user=7, n=3).columns.tolist()
+    ['user', 'item', 'prediction', 'fallback']
     """
     from deconfounder.data.arguments import level_and_seed, number, one_of
-    from deconfounder.ratings.reading import read_log
-    from deconfounder.ratings.training import fit_recommender
+    from deconfounder.data.missing import as_given
+    from deconfounder.numerics.blocks import serial_blas
+    from deconfounder.ratings.fit import RecommenderFit
+    from deconfounder.ratings.page import describe
+    from deconfounder.ratings.reading import as_log, in_content_order, read_log
+    from deconfounder.ratings.result import Recommender
+    from deconfounder.ratings.selection_bias import selection_bias
+    from deconfounder.ratings.training import train
     from deconfounder.report.progress import showing_progress
 
     level, seed = level_and_seed(level, seed)
@@ -68,10 +86,29 @@ def recommender(
     one_of("outcome_model", outcome_model, get_args(OutcomeModel))
     one_of("repeats", repeats, get_args(Repeats))
     given = None if penalty == "auto" else number("penalty", penalty, 1e-4, 1e9)
+    settings = {"method": method, "model": outcome_model, "rank": rank}
+    automatic = [name for name, value in settings.items() if str(value) == "auto"]
     if method == "published" and outcome_model == "auto":
         outcome_model = "probabilistic"
-    with showing_progress("Reading the log"):
+    with showing_progress("Reading the log"), serial_blas():
         pairs, notes = read_log(ratings, exposures, (user, item, rating), repeats, missing)
-        return fit_recommender(
-            pairs, notes, rating, method, outcome_model, rank, given, repeats, missing, level, seed
+        log = as_log(in_content_order(pairs))
+        model, baseline, exposure = train(log, rating, method, outcome_model, rank, given, seed)
+        fit = RecommenderFit(
+            users=log.users,
+            items=log.items,
+            rating=rating,
+            exposures=replace(log.exposures),  # without the transposed copy
+            is_rated=log.is_rated,
+            method=method,
+            family=outcome_model,
+            model=model,
+            baseline=None if method == "naive" else baseline,
+            rating_range=(float(log.ratings.min()), float(log.ratings.max())),
+            repeats=repeats,
+            level=level,
+            missing=as_given(missing),
         )
+        bias = selection_bias(log, model.scores, exposure, level)
+        page = describe(log, notes, fit, bias, automatic)
+        return Recommender(page=page, rank=model.settings.rank, fit=fit)

@@ -21,7 +21,7 @@ from deconfounder.numerics.arrays import Bools, Floats
 from deconfounder.numerics.blocks import map_blocks
 from deconfounder.numerics.cells import Cells
 from deconfounder.numerics.short_vectors import table
-from deconfounder.ratings.exposure import Exposure
+from deconfounder.ratings.exposure import ExposureModel
 from deconfounder.ratings.row_ridge import descend
 from deconfounder.ratings.scores import FLOOR, Product, Scores
 from deconfounder.ratings.tuning import Grids, RatingSettings, held_out, open_choices, search
@@ -207,7 +207,7 @@ class _Sample:
 
 
 def _sample(
-    rated: Cells, standardised: Floats, exposure: Exposure | None, summary: Components | None
+    rated: Cells, standardised: Floats, exposure: ExposureModel | None, summary: Components | None
 ) -> _Sample:
     """With an exposure model but no summary of it, the exposures give inverse weights."""
     plain = _Sample(
@@ -238,14 +238,14 @@ class AdjustedModel:
     scores: Scores
     settings: RatingSettings
     validation: float | None  # mean squared error
-    exposure: Exposure | None  # with no users
+    exposure: ExposureModel | None  # with no users
     user_components: Components | None
     user_penalties: Floats
     mean_weight: float = 1.0
 
-    def of_new_users(self, rated: Cells, ratings: Floats, exposed: Cells) -> Scores:
+    def of_new_users(self, rated: Cells, ratings: Floats, exposures: Cells) -> Scores:
         """Equation 7.8: the items stay as they are."""
-        scores, exposure = self.scores, self.exposure and self.exposure.of_new_users(exposed)
+        scores, exposure = self.scores, self.exposure and self.exposure.of_new_users(exposures)
         standardised = (ratings - scores.offset) / scores.scale
         sample = _sample(rated, standardised, exposure, self.user_components)
         if sample.weights is not None:
@@ -302,7 +302,7 @@ def _tune(
 ) -> tuple[RatingSettings, float]:
     """A large log is searched in two stages, the first on a sample of its users.
 
-    The penalties on intercepts and slopes are ratios of variances, which a sample can settle. The
+    The penalties on intercepts and slopes are ratios of variances, which a sample can estimate. The
     rank and its penalty depend on the size of the log.
     """
     stage = f"Tuning the {'adjusted' if unadjusted else 'unadjusted'} model"
@@ -330,7 +330,7 @@ def _tune(
 def fit_adjusted(
     rated: Cells,
     ratings: Floats,
-    exposure: Exposure | None,
+    exposure: ExposureModel | None,
     unadjusted: RatingSettings | None = None,
     *,
     weighted: bool = False,

@@ -13,7 +13,7 @@ from deconfounder.ratings.scores import Product
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Exposure:
+class ExposureModel:
     """The factors of one or more fits, side by side. The fits' reconstructions are averaged."""
 
     fits: tuple[PoissonFit, ...]
@@ -29,24 +29,24 @@ class Exposure:
         """Each pair's expected exposure, as a multiple of the average pair's."""
         return Product(users=self.users / (len(self.fits) * self.density), items=self.items)
 
-    def of_new_users(self, exposed: Cells) -> "Exposure":
+    def of_new_users(self, exposures: Cells) -> "ExposureModel":
         """The same items, with these users in place of the old."""
-        matrix = exposed.matrix()
+        matrix = exposures.matrix()
         users = np.hstack([fit.infer(matrix).mean for fit in self.fits])
         return replace(self, users=users.astype(np.float32))
 
 
-def fit_exposure(exposed: Cells, ranks: Sequence[int], seed: int) -> Exposure:
+def fit_exposure(exposures: Cells, ranks: Sequence[int], seed: int) -> ExposureModel:
     """A rank that is listed again is fitted again, from another start."""
-    matrix, fits = exposed.matrix(), []
+    matrix, fits = exposures.matrix(), []
     for rank, start in zip(
         ranks, np.random.SeedSequence(seed).generate_state(len(ranks)), strict=True
     ):
-        fits.append(PoissonFactorization(rank=min(rank, *exposed.shape), seed=start).fit(matrix))
-    return Exposure(
+        fits.append(PoissonFactorization(rank=min(rank, *exposures.shape), seed=start).fit(matrix))
+    return ExposureModel(
         fits=tuple(replace(fit, row_posterior=None) for fit in fits),
         users=np.hstack([fit.row_posterior.mean for fit in fits if fit.row_posterior]),
-        density=len(exposed) / exposed.shape[0] / exposed.shape[1],
+        density=len(exposures) / exposures.shape[0] / exposures.shape[1],
     )
 
 
@@ -55,7 +55,7 @@ def blended_ranks(n_exposures: int) -> list[int]:
     return [2, 5, 10] * min(max(1_000_000 // n_exposures, 1), 6)
 
 
-def independent_exposure(exposed: Cells) -> Product:
+def independent_exposure(exposures: Cells) -> Product:
     """Relative exposure if it depended only on a user's activity and an item's popularity."""
-    users, items = exposed.counts, exposed.transposed.counts
+    users, items = exposures.counts, exposures.transposed.counts
     return Product(users=(users / users.mean())[:, None], items=(items / items.mean())[:, None])

@@ -12,8 +12,9 @@ from deconfounder.numerics.arrays import Bools, Floats, Ints
 from deconfounder.numerics.blocks import map_blocks, spans
 from deconfounder.numerics.cells import Cells
 from deconfounder.ratings.adjusted import AdjustedModel
+from deconfounder.ratings.ids import extended
 from deconfounder.ratings.published import PublishedModel
-from deconfounder.ratings.reading import Log, extended
+from deconfounder.ratings.reading import Log
 from deconfounder.wording import counted
 
 Model = AdjustedModel | PublishedModel
@@ -39,7 +40,7 @@ class RecommenderFit:
     users: pd.Index  # named after their column
     items: pd.Index
     rating: Name
-    exposed: Cells
+    exposures: Cells
     is_rated: Bools  # for each exposed pair
     method: str
     family: str  # the outcome model
@@ -65,14 +66,14 @@ class RecommenderFit:
             )
 
     def was_rated(self, users: Ints, items: Ints) -> Bools:
-        cells, width = self.exposed, np.int64(len(self.items))
+        cells, width = self.exposures, np.int64(len(self.items))
         keys, wanted = cells.rows * width + cells.columns, users * width + items
         at = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
         return (keys[at] == wanted) & self.is_rated[at] & (users >= 0) & (items >= 0)
 
     def best_items(self, users: Ints, n: int) -> tuple[Ints, Ints, Floats]:
         """Positions in ``users``, their best unseen items in order, and the predictions."""
-        scores, cells, n = self.model.scores, self.exposed, min(n, len(self.items))
+        scores, cells, n = self.model.scores, self.exposures, min(n, len(self.items))
 
         def of_block(span: slice) -> tuple[Ints, Ints, Floats]:
             raw = scores.raw_rows(users[span])
@@ -98,19 +99,19 @@ class RecommenderFit:
         """``log`` has this fit's items, and users that it lacks."""
 
         def folded(model: Model) -> Model:
-            new = model.of_new_users(log.rated, log.ratings, log.exposed)
+            new = model.of_new_users(log.rated, log.ratings, log.exposures)
             return replace(model, scores=model.scores.with_users_of(new))
 
         users = extended(self.users, log.users)
-        exposed = Cells(
-            rows=np.append(self.exposed.rows, log.exposed.rows + len(self.users)),
-            columns=np.append(self.exposed.columns, log.exposed.columns),
+        exposures = Cells(
+            rows=np.append(self.exposures.rows, log.exposures.rows + len(self.users)),
+            columns=np.append(self.exposures.columns, log.exposures.columns),
             shape=(len(users), len(self.items)),
         )
         return replace(
             self,
             users=users,
-            exposed=exposed,
+            exposures=exposures,
             is_rated=np.append(self.is_rated, log.is_rated),
             model=folded(self.model),
             baseline=self.baseline and folded(self.baseline),

@@ -1,20 +1,17 @@
-"""The tables, charts and sentences of a fitted recommender."""
+"""The tables, charts and sentences of a fitted recommender, and of its evaluation."""
 
-import numpy as np
+from dataclasses import replace
+
 import pandas as pd
-from scipy.special import ndtri
 
-from deconfounder.numerics.arrays import Floats, Ints
+from deconfounder.ratings.evaluation import RANKINGS, HeldOutScores
 from deconfounder.ratings.fit import Model, RecommenderFit
 from deconfounder.ratings.reading import Log
-from deconfounder.ratings.scores import FLOOR, Product, Scores
+from deconfounder.ratings.selection_bias import SelectionBias
+from deconfounder.report.choices import Choice, Choices
 from deconfounder.report.formatting import cell
 from deconfounder.report.page import Chart, Page, Table
 from deconfounder.wording import counted, percent
-
-# Summaries of a large log are taken from evenly spaced ratings, or users, up to about this many.
-_MOST_RATINGS = 200_000
-_MOST_PAIRS = 1_000_000
 
 _EXPOSURE_ASSUMPTION = (
     "Given what a user's other exposures reveal, whether they saw an item says nothing more about "
@@ -32,10 +29,11 @@ _NAIVE_ASSUMPTION = (
 )
 
 
-def describe(log: Log, notes: list[str], fit: RecommenderFit, exposure: Product) -> Page:
-    n_users, n_items = log.rated.shape
-    some = np.arange(0, n_users, max(1, min(n_users * n_items // _MOST_PAIRS, n_users // 30)))
-    effects = _item_means(log, fit.model.scores, some)
+def describe(
+    log: Log, notes: list[str], fit: RecommenderFit, bias: SelectionBias, automatic: list[str]
+) -> Page:
+    """``automatic`` names the settings that the user left at auto."""
+    (n_users, n_items), effects = log.rated.shape, bias.item_means
     assumption = _EXPOSURE_ASSUMPTION
     if fit.method == "naive":
         assumption = _NAIVE_ASSUMPTION
@@ -63,6 +61,7 @@ def describe(log: Log, notes: list[str], fit: RecommenderFit, exposure: Product)
         verdict=tuple(verdict),
         assumptions=(assumption, _EXTRAPOLATION),
         checks=_validation(fit, log),
+        choices=_choices(fit, automatic),
         tables=(
             Table(
                 name="effects",
@@ -81,21 +80,27 @@ def describe(log: Log, notes: list[str], fit: RecommenderFit, exposure: Product)
         frame=rated.iloc[:: len(rated) // 1500 + 1],
         caption="Larger points have more ratings. At most 1,500 items are drawn.",
     )
-    return page.joined(_relation(log, fit, exposure, some), Page(charts=(items,)))
+    return page.joined(_relation(fit, bias), Page(charts=(items,)))
+
+
+def _choices(fit: RecommenderFit, automatic: list[str]) -> Choices:
+    method = Choice("adjusted", "Exposure terms correct for who saw what.")
+    model = Choice("intercepts", "It keeps to the ratings' scale, as the thesis's models do not.")
+    if fit.family != "auto":
+        method = Choice("published", "Algorithm 7.1 is how the thesis adjusts its outcome models.")
+        model = Choice(fit.family, "Algorithm 7.1 needs one of the thesis's outcome models.")
+    measure = "mean squared error" if fit.family == "auto" else "NDCG"
+    rank = Choice(fit.model.settings.rank, f"It was tuned by {measure} on held-out ratings.")
+    made = {"method": method, "model": model, "rank": rank}
+    return Choices(**{setting: made[setting] for setting in automatic})
 
 
 def _name(fit: RecommenderFit) -> str:
-    base = (
-        "Factorisation with intercepts"
-        if fit.family == "auto"
-        else f"{fit.family.title()} factorisation"
-    )
-    if fit.method in ("naive", "ipw"):
-        how = "unadjusted" if fit.method == "naive" else "with inverse propensity weights"
-        return f"{base}, {how}"
-    return f"{base}, " + (
-        "adjusted for exposure" if fit.family == "auto" else "deconfounded by algorithm 7.1"
-    )
+    base, how = "Factorisation with intercepts", "adjusted for exposure"
+    if fit.family != "auto":
+        base, how = f"{fit.family.title()} factorisation", "deconfounded by algorithm 7.1"
+    how = {"naive": "unadjusted", "ipw": "with inverse propensity weights"}.get(fit.method, how)
+    return f"{base}, {how}"
 
 
 def _settings(fit: RecommenderFit) -> pd.DataFrame:
@@ -131,74 +136,17 @@ def _validation(fit: RecommenderFit, log: Log) -> tuple[str, ...]:
     )
 
 
-def _item_means(log: Log, scores: Scores, some: Ints) -> pd.DataFrame:
-    cells, ratings = log.rated, log.ratings
-    counts = cells.transposed.counts
-    with np.errstate(invalid="ignore", divide="ignore"):
-        means = cells.column_sums(ratings) / counts
-        errors = np.sqrt(
-            cells.column_sums((ratings - means[cells.columns]) ** 2) / (counts - 1) / counts
-        )
-    raw = scores.raw_rows(some)
-    # The factors' mean over all users is known, which removes most of the sample's error.
-    raw += scores.factors.rows(np.array([-1])) - scores.factors.rows(some).mean(axis=0)
-    frame = pd.DataFrame(
-        {
-            "ratings": counts,
-            "naive": means,
-            "naive_se": errors,
-            "estimate": scores.as_ratings(raw).mean(axis=0),
-        },
-        log.items,
-    )
-    return frame.sort_values("ratings", ascending=False, kind="stable")
-
-
-def _correlation(x: Floats, y: Floats, users: Ints, items: Ints, level: float) -> Floats:
-    """With an interval that allows for ratings that share a user or an item."""
-    x, y = ((values - values.mean()) / values.std() for values in (x, y))
-    value = np.mean(x * y)
-    influence = (x * y - value * (x**2 + y**2) / 2) / len(x)
-    by_user, by_item = ((np.bincount(codes, influence) ** 2).sum() for codes in (users, items))
-    variance = max(by_user + by_item - (influence**2).sum(), by_user, by_item)
-    return np.clip(value + np.array([0, -1, 1]) * ndtri((1 + level) / 2) * np.sqrt(variance), -1, 1)
-
-
-def _relation(log: Log, fit: RecommenderFit, exposure: Product, some: Ints) -> Page:
-    every = len(log.ratings) // _MOST_RATINGS + 1
-    users, items, ratings = (a[::every] for a in (log.rated.rows, log.rated.columns, log.ratings))
-    expected = exposure.at(users, items).astype(float)
-    logged = np.log(expected + FLOOR)
-    if (
-        len(ratings) < 30
-        or len(log.exposed) == np.prod(log.exposed.shape)
-        or not (np.ptp(logged) > 1e-3 and ratings.std())
-    ):
+def _relation(fit: RecommenderFit, bias: SelectionBias) -> Page:
+    if (frame := bias.by_exposure) is None:
         return Page(verdict=("This log is too small or too even to relate exposure to rating.",))
-
-    edges = np.unique(np.quantile(expected, np.linspace(0, 1, 6)[1:-1], method="lower"))
-    edges = edges[edges < expected.max()]
-    groups = pd.DataFrame({"exposure": expected, "mean_rating": ratings}).groupby(
-        np.searchsorted(edges, expected)
-    )
-    everywhere = np.bincount(
-        np.searchsorted(edges, exposure.rows(some).ravel()), minlength=len(edges) + 1
-    )
-    frame = groups.mean().assign(
-        share_of_ratings=groups.size() / len(ratings), share_of_pairs=everywhere / everywhere.sum()
-    )
-    frame.index = pd.RangeIndex(1, len(frame) + 1, name="group")
-    value, low, high = _correlation(logged, ratings, users, items, fit.level)
+    value, low, high = bias.correlation
     if low <= 0 <= high:
         finding = "Exposure and rating are not clearly related"
     else:
         degree = "weakly" if abs(value) < 0.1 else "moderately" if abs(value) < 0.3 else "strongly"
         finding = f"Exposure and rating are {degree} related"
-    source = (
-        "the exposure model"
-        if fit.family == "auto" and fit.baseline
-        else "activity and popularity alone"
-    )
+    is_modelled = fit.family == "auto" and fit.baseline
+    source = "the exposure model" if is_modelled else "activity and popularity alone"
     caption = (
         f"Ratings grouped by how likely the pair was to be seen, according to {source}; an "
         "`exposure` of 1 is the average pair's."
@@ -228,3 +176,63 @@ def _relation(log: Log, fit: RecommenderFit, exposure: Product, some: Ints) -> P
             ),
         ),
     )
+
+
+def _comparison(frame: pd.DataFrame, name: str, words: str) -> str:
+    row = frame.loc[name]
+    if row["difference_low"] > 0 or row["difference_high"] < 0:
+        finding = "better" if (row["difference"] > 0) == (name in RANKINGS) else "worse"
+    else:
+        finding = "no clear difference"
+    return (
+        f"{words} is {cell(row['estimate'])}, against {cell(row['naive'])} unadjusted: {finding}."
+    )
+
+
+def evaluation_page(
+    fit: RecommenderFit,
+    found: HeldOutScores,
+    notes: list[str],
+    k: int,
+    relevant: float,
+    keep_seen: bool,
+) -> Page:
+    about = [f"{counted(found.n_ratings, 'rating')} by {counted(found.n_users, 'user')}.", *notes]
+    if found.n_seen:
+        fate = "kept, which flatters the scores" if keep_seen else "left out"
+        about.append(f"{counted(found.n_seen, 'pair')} also rated in the log {fate}.")
+    if unknown := found.n_unknown:
+        about.append(f"In {counted(unknown, 'pair')}, the average stood in for an unknown ID.")
+    caption = (
+        f"k is {k}, and ratings of {relevant:g} or more are relevant; "
+        f"{counted(found.n_relevant_users, 'user')} gave one. Higher is better in the first "
+        f"three rows, and lower in the rest. {percent(fit.level)} intervals are across users."
+    )
+    frame, verdict = found.metrics, []
+    if fit.baseline:
+        caption += " `naive` is the unadjusted model."
+        verdict.append(_comparison(frame, "ndcg", "NDCG"))
+        verdict.append(_comparison(frame, "mse", "Mean squared error"))
+    return Page(
+        title=f"Predictions of {fit.rating} against test ratings",
+        about=tuple(about),
+        verdict=tuple(verdict),
+        assumptions=(
+            "These scores describe what users would think of any item only if the test's items "
+            "were shown at random. Ratings held out of a log favour what users choose, and can "
+            "hide what adjustment gains; `item_mse` and `item_mae` remove only the pull of "
+            "popularity.",
+            "Users are independent. The intervals are for this fit and these items.",
+        ),
+        tables=(
+            Table(name="metrics", title="Scores", frame=frame, caption=caption, in_summary=True),
+        ),
+        charts=(
+            Chart(name="metrics", kind="metrics", title="Scores on the test ratings", frame=frame),
+        ),
+    )
+
+
+def with_new_users(page: Page, log: Log, notes: list[str]) -> Page:
+    users, ratings = counted(len(log.users), "user"), counted(len(log.ratings), "rating")
+    return replace(page, about=(*page.about, f"{users} folded in since, from {ratings}.", *notes))

@@ -17,7 +17,7 @@ from deconfounder.factors.models.poisson_steps import Gamma, Side
 from deconfounder.numerics.arrays import Floats
 from deconfounder.numerics.cells import Cells, Counts
 from deconfounder.numerics.short_vectors import table
-from deconfounder.ratings.exposure import Exposure, fit_exposure
+from deconfounder.ratings.exposure import ExposureModel, fit_exposure
 from deconfounder.ratings.metrics import ndcg
 from deconfounder.ratings.row_ridge import descend, products
 from deconfounder.ratings.scores import Product, Scores
@@ -40,7 +40,7 @@ def inverse_propensities(ratings: Floats) -> Floats:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class _Problem:
+class _Observations:
     cells: Cells
     ratings: Floats
     weights: Floats
@@ -83,7 +83,7 @@ def _ridge(
 
 
 def _gaussian(
-    problem: _Problem,
+    data: _Observations,
     everywhere: bool,
     penalty: float,
     items: Floats,
@@ -93,10 +93,10 @@ def _gaussian(
 
     In weighted factorisation the factors predict ``everywhere``, and otherwise only rated pairs.
     """
-    cells, ratings, order = problem.cells, problem.ratings, problem.cells.by_column
-    pi, lam = (side.astype(float) for side in (problem.exposure.users, problem.exposure.items))
-    exposure = problem.exposure.at(cells.rows, cells.columns)
-    weights = problem.weights * (1 + _CONFIDENCE * ratings) if everywhere else problem.weights
+    cells, ratings, order = data.cells, data.ratings, data.cells.by_column
+    pi, lam = (side.astype(float) for side in (data.exposure.users, data.exposure.items))
+    exposure = data.exposure.at(cells.rows, cells.columns)
+    weights = data.weights * (1 + _CONFIDENCE * ratings) if everywhere else data.weights
     # What a rated pair weighs beyond its place in the sum over all pairs.
     surplus = weights - everywhere
     users, slopes = np.zeros((len(pi), items.shape[1])), np.zeros(len(pi))
@@ -111,15 +111,14 @@ def _gaussian(
             items = _ridge(
                 cells.transposed, pulls[order], surplus[order], items, users, penalty, rest
             )
-        if not problem.adjusted:
+        if not data.adjusted:
             continue
         left = weights * ratings - surplus * products(
             cells.rows, cells.columns, table(users), table(items)
         )
         overlap = everywhere * (users @ (items.T @ lam)) + intercept * lam.sum(axis=0)
-        slopes = cells.row_sums(exposure * (left - (weights - 1) * intercept)) - (overlap * pi).sum(
-            axis=1
-        )
+        slopes = cells.row_sums(exposure * (left - (weights - 1) * intercept))
+        slopes -= (overlap * pi).sum(axis=1)
         slopes /= (
             (pi @ (lam.T @ lam) * pi).sum(axis=1)
             + cells.row_sums((weights - 1) * exposure**2)
@@ -127,32 +126,31 @@ def _gaussian(
         )
         if known_intercept is None:
             intercept = (left - (weights - 1) * slopes[cells.rows] * exposure).sum()
-            intercept -= everywhere * users.sum(axis=0) @ items.sum(axis=0) + slopes @ pi @ lam.sum(
-                axis=0
-            )
+            of_factors = everywhere * users.sum(axis=0) @ items.sum(axis=0)
+            intercept -= of_factors + slopes @ pi @ lam.sum(axis=0)
             intercept /= len(pi) * len(lam) + (weights - 1).sum() + penalty
-    return problem.scores(users, items, slopes, intercept)
+    return data.scores(users, items, slopes, intercept)
 
 
 def _poisson(
-    problem: _Problem, posterior: Gamma, known_intercept: float | None
+    data: _Observations, posterior: Gamma, known_intercept: float | None
 ) -> tuple[Scores, Gamma]:
     """Coordinate ascent on gamma posteriors, since a shape of 0.3 leaves no mode to find."""
-    cells, order, (n_users, n_items) = problem.cells, problem.cells.by_column, problem.cells.shape
-    exposure = problem.exposure.at(cells.rows, cells.columns)
-    counts, unweighted = problem.weights * problem.ratings, (1 - problem.weights).astype(np.float32)
+    cells, order, (n_users, n_items) = data.cells, data.cells.by_column, data.cells.shape
+    exposure = data.exposure.at(cells.rows, cells.columns)
+    counts, unweighted = data.weights * data.ratings, (1 - data.weights).astype(np.float32)
     # A pair of weight w is missing 1 - w times.
     missing = cells.matrix(unweighted), cells.transposed.matrix(unweighted[order])
     ones = np.ones((n_users, posterior.shape.shape[1]))
     users, items = Side(Gamma(shape=ones, rate=ones)), Side(posterior)
-    slope_rates = _RATE + problem.exposure.users @ problem.exposure.items.sum(axis=0)
+    slope_rates = _RATE + data.exposure.users @ data.exposure.items.sum(axis=0)
     slope_shapes, intercept_rate = slope_rates.copy(), _RATE + n_users * n_items
-    intercept = 0.1 * counts.sum() / intercept_rate * problem.adjusted
+    intercept = 0.1 * counts.sum() / intercept_rate * data.adjusted
     intercept = intercept if known_intercept is None else known_intercept
 
     def claimed() -> tuple[Floats, Floats]:
         """The parts of each count that the factors, and the exposure term, account for."""
-        if not problem.adjusted:
+        if not data.adjusted:
             return counts.astype(np.float32), np.zeros(len(counts))
         factors = products(cells.rows, cells.columns, users.weights, items.weights)
         shift = (np.exp(digamma(slope_shapes)) / slope_rates)[cells.rows] * exposure
@@ -170,20 +168,19 @@ def _poisson(
             by_item = Counts(cells.transposed.matrix(by_factors[order]), missing[1])
             items.update(by_item, users, SHAPE, np.full((n_items, 1), _RATE))
             rest = max((counts - by_factors - by_exposure).sum(), 0)
-            intercept = problem.adjusted * (SHAPE + rest) / intercept_rate
-    return problem.scores(
-        users.mean, items.mean, slope_shapes / slope_rates, intercept
-    ), items.posterior
+            intercept = data.adjusted * (SHAPE + rest) / intercept_rate
+    scores = data.scores(users.mean, items.mean, slope_shapes / slope_rates, intercept)
+    return scores, items.posterior
 
 
-def _problem(
-    rated: Cells, ratings: Floats, mean_weight: float | None, exposure: Exposure | None
-) -> _Problem:
+def _observations(
+    rated: Cells, ratings: Floats, mean_weight: float | None, exposure: ExposureModel | None
+) -> _Observations:
     users, items = (
         (exposure.users, exposure.items) if exposure else (np.empty((n, 0)) for n in rated.shape)
     )
     weights = inverse_propensities(ratings) / mean_weight if mean_weight else np.ones(len(ratings))
-    return _Problem(
+    return _Observations(
         cells=rated, ratings=ratings, weights=weights, exposure=Product(users=users, items=items)
     )
 
@@ -196,26 +193,26 @@ class PublishedModel:
     settings: RatingSettings
     validation: float | None  # NDCG
     family: str  # probabilistic, poisson or weighted
-    exposure: Exposure | None  # with no users
+    exposure: ExposureModel | None  # with no users
     mean_weight: float | None  # of the inverse propensities, if they were used
     item_posterior: Gamma | None
 
-    def of_new_users(self, rated: Cells, ratings: Floats, exposed: Cells) -> Scores:
+    def of_new_users(self, rated: Cells, ratings: Floats, exposures: Cells) -> Scores:
         """Equation 7.8: the items stay as they are."""
-        exposure = self.exposure and self.exposure.of_new_users(exposed)
-        problem = _problem(rated, ratings, self.mean_weight, exposure)
+        exposure = self.exposure and self.exposure.of_new_users(exposures)
+        data = _observations(rated, ratings, self.mean_weight, exposure)
         if self.item_posterior:
-            return _poisson(problem, self.item_posterior, self.scores.offset)[0]
+            return _poisson(data, self.item_posterior, self.scores.offset)[0]
         items = self.scores.factors.items[:, : self.settings.rank].astype(float)
         return _gaussian(
-            problem, self.family == "weighted", self.settings.penalty, items, self.scores.offset
+            data, self.family == "weighted", self.settings.penalty, items, self.scores.offset
         )
 
 
 def fit_published(
     rated: Cells,
     ratings: Floats,
-    exposed: Cells | None,
+    exposures: Cells | None,
     family: str,
     *,
     weighted: bool = False,
@@ -223,23 +220,22 @@ def fit_published(
     penalty: float | None,
     seed: int,
 ) -> PublishedModel:
-    """With no ``exposed`` pairs, the model has no substitute confounder."""
+    """With no ``exposures``, the model has no substitute confounder."""
     mean_weight = float(inverse_propensities(ratings).mean()) if weighted else None
 
     @cache
-    def exposure(rank: int) -> Exposure | None:
-        return None if exposed is None else fit_exposure(exposed, [rank], seed)
+    def exposure(rank: int) -> ExposureModel | None:
+        return None if exposures is None else fit_exposure(exposures, [rank], seed)
 
     def fit(cells: Cells, values: Floats, settings: RatingSettings) -> tuple[Scores, Gamma | None]:
-        problem = _problem(cells, values, mean_weight, exposure(settings.exposure_rank))
+        data = _observations(cells, values, mean_weight, exposure(settings.exposure_rank))
         rng, size = np.random.default_rng(seed), (cells.shape[1], settings.rank)
         if family == "poisson":
-            return _poisson(problem, Gamma(shape=1 + rng.random(size), rate=np.ones(size)), None)
-        return _gaussian(
-            problem, family == "weighted", settings.penalty, rng.normal(0, 0.1, size), None
-        ), None
+            return _poisson(data, Gamma(shape=1 + rng.random(size), rate=np.ones(size)), None)
+        start = rng.normal(0, 0.1, size)
+        return _gaussian(data, family == "weighted", settings.penalty, start, None), None
 
-    unused = {"penalty": family == "poisson", "exposure_rank": exposed is None}
+    unused = {"penalty": family == "poisson", "exposure_rank": exposures is None}
     grids: Grids = {name: grid for name, grid in _GRIDS.items() if not unused.get(name)}
     start = RatingSettings(rank=5, penalty=1.0, exposure_rank=5)
     settings, grids = open_choices(start, grids, rated.shape, rank, penalty)

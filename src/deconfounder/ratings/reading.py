@@ -18,86 +18,10 @@ from deconfounder.data.tables import of_frame, open_table
 from deconfounder.errors import InputError
 from deconfounder.numerics.arrays import Bools, Floats, Ints
 from deconfounder.numerics.cells import Cells, content_order, sorted_by, twin_columns
+from deconfounder.ratings.ids import extended, identifiers, locate, require_present, require_shared
 from deconfounder.wording import counted, listed
 
 MOST_ROWS = 2_000_000_000  # positions are 32-bit
-
-
-def _require_present(name: Name, missing: Bools, hint: str = "") -> None:
-    if missing.any():
-        raise InputError(
-            f"Column {name!r} is missing in {missing.sum():,} of {counted(len(missing), 'row')}, "
-            f"first in data row {np.argmax(missing) + 1:,}. Fill those rows in or remove "
-            f"them.{hint}"
-        )
-
-
-def identifiers(column: pd.Series, typed_as_text: bool = False) -> tuple[Ints, pd.Index]:
-    """Codes, and the IDs in use. ``typed_as_text`` says that the source had no whole numbers."""
-    try:
-        codes, ids = pd.factorize(column)
-    except TypeError as error:
-        raise InputError(f"The IDs in {column.name!r} must be numbers or text ({error}).") from None
-    _require_present(column.name, codes < 0)
-    ids = pd.Index(np.asarray(ids), tupleize_cols=False).infer_objects()
-    if ids.inferred_type == "bytes":
-        raise InputError(
-            f"The IDs in {column.name!r} must be numbers or text, and are bytes. Convert them with "
-            "`bytes.decode` or `bytes.hex`."
-        )
-    if ids.dtype.kind == "f" and (ids % 1 == 0).all():
-        if np.abs(ids).max() >= 2.0 ** (np.finfo(ids.dtype).nmant + 1):
-            raise InputError(
-                f"Column {column.name!r} holds IDs such as {ids[-1]:.0f} as floats, which "
-                "cannot tell such large IDs apart. Read it as text or as integers."
-            )
-        ids = ids.astype(np.int64)
-    elif ids.dtype.kind in "OUT":
-        text = ids.astype(str)
-        _require_present(column.name, np.asarray(text.str.strip() == "")[codes])
-        if text.has_duplicates:
-            raise InputError(
-                f"Column {column.name!r} holds {text[text.duplicated()][0]} both as a number and "
-                "as text. Convert the column to one type."
-            )
-        if typed_as_text and text.str.endswith(".0").all():  # written from a column of floats
-            text = text.str.removesuffix(".0")
-        if typed_as_text and text.str.fullmatch(r"0|-?[1-9][0-9]{0,19}").all():
-            ids = pd.Index(list(map(int, text.tolist())))
-    elif ids.dtype.kind in "iu" and ids.max() < 2**63:
-        ids = ids.astype(np.int64)
-    # Sorted only now, so that a file's "10" follows its "9" as in a frame.
-    places, ids = pd.factorize(ids, sort=True)
-    return places.astype(np.int32)[codes], ids.rename(column.name)
-
-
-def _spelling(ids: pd.Index) -> pd.Index:
-    return ids.astype(str).str.removesuffix(".0") if ids.dtype.kind == "f" else ids.astype(str)
-
-
-def locate(known: pd.Index, wanted: pd.Index) -> Ints:
-    """Positions, or -1. IDs of different types match by spelling: 7 is "7", but not "007"."""
-    if known.dtype != wanted.dtype or known.dtype == object:
-        known, wanted = _spelling(known), _spelling(wanted)
-    return known.get_indexer(wanted).astype(np.int32)
-
-
-def require_shared(known: pd.Index, more: pd.Index, problem: str) -> None:
-    if (locate(known, more) < 0).all():
-        raise InputError(
-            f"{problem}: they have IDs such as {listed(more[:3])}, and {listed(known[:3])}. Write "
-            "the IDs alike in both."
-        )
-
-
-def extended(known: pd.Index, more: pd.Index) -> pd.Index:
-    """The known IDs, and then any others."""
-    more = more[locate(known, more) < 0]
-    if not len(more):
-        return known
-    # A common numeric type could be a float, which would round large IDs.
-    kind = known.dtype if known.dtype == more.dtype else object
-    return pd.Index([*known.tolist(), *more.tolist()], kind, name=known.name, tupleize_cols=False)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -154,7 +78,7 @@ def read_pairs(data: Any, names: Sequence[Name], missing: object = None) -> Pair
         if isinstance(column.dtypes.iloc[0], pd.CategoricalDtype):
             column = column.astype(object)
         hint = " Items that were seen but not rated go in `exposures`."
-        _require_present(names[2], column.isna().to_numpy()[:, 0], hint)
+        require_present(names[2], column.isna().to_numpy()[:, 0], hint)
         declared = Missing.of(missing, source.columns)
         column = declared.applied(of_frame(column)).read(names[2:])
         ratings = numbers(column, names[2:])[:, 0]
@@ -213,28 +137,28 @@ def with_exposures(rated: Pairs, seen: Pairs) -> Pairs:
 class Log:
     users: pd.Index
     items: pd.Index
-    exposed: Cells  # rated or only seen
+    exposures: Cells  # rated or only seen
     rated: Cells
     ratings: Floats
     is_rated: Bools  # for each exposed pair
 
     def twin_items(self) -> Ints:
         """A code for each item, shared by those that the same users saw and rated alike."""
-        marks = np.full(len(self.exposed), -1)
+        marks = np.full(len(self.exposures), -1)
         marks[self.is_rated] = pd.factorize(self.ratings)[0]
-        return twin_columns(self.exposed, marks)
+        return twin_columns(self.exposures, marks)
 
 
 def as_log(pairs: Pairs) -> Log:
     """From one row a pair. Users and items keep their order."""
     pairs = pairs.where(sorted_by(pairs.item_codes, pairs.user_codes))
     shape, is_rated = (len(pairs.users), len(pairs.items)), ~np.isnan(pairs.ratings)
-    exposed = Cells(rows=pairs.user_codes, columns=pairs.item_codes, shape=shape)
+    exposures = Cells(rows=pairs.user_codes, columns=pairs.item_codes, shape=shape)
     return Log(
         users=pairs.users,
         items=pairs.items,
-        exposed=exposed,
-        rated=exposed if is_rated.all() else exposed.where(is_rated),
+        exposures=exposures,
+        rated=exposures if is_rated.all() else exposures.where(is_rated),
         ratings=pairs.ratings[is_rated],
         is_rated=is_rated,
     )

@@ -11,16 +11,11 @@ from deconfounder.data.arguments import number, whole_number
 from deconfounder.data.files.filesets import files_among
 from deconfounder.errors import InputError, UnknownIDWarning
 from deconfounder.numerics.arrays import Bools, Floats
-from deconfounder.ratings.evaluation import evaluation_page
+from deconfounder.ratings.evaluation import score_ratings
 from deconfounder.ratings.fit import RecommenderFit, require_scale
-from deconfounder.ratings.reading import (
-    as_log,
-    identifiers,
-    locate,
-    read_log,
-    read_pairs,
-    require_shared,
-)
+from deconfounder.ratings.ids import identifiers, locate, require_shared
+from deconfounder.ratings.page import evaluation_page, with_new_users
+from deconfounder.ratings.reading import as_log, read_log, read_pairs
 from deconfounder.report.progress import showing_progress
 from deconfounder.report.result import NamedTable, Result
 from deconfounder.wording import counted, listed
@@ -118,20 +113,22 @@ class Recommender(_RatingsResult):
             The least rating that counts for recall. By default, the middle of the log's range.
         keep_seen
             Also score the pairs that the log has ratings of.
+
+        Returns
+        -------
+        Evaluation
+            With each score and its interval in ``metrics``.
         """
-        least = (
-            sum(self.fit.rating_range) / 2
-            if relevant is None
-            else number("relevant", relevant, -1e30)
-        )
+        fit, middle = self.fit, sum(self.fit.rating_range) / 2
+        least = middle if relevant is None else number("relevant", relevant, -1e30)
+        k = whole_number("k", k, 1)
         with showing_progress("Scoring the predictions"):
-            pairs, notes = read_log(test, None, self.fit.names, self.fit.repeats, self.fit.missing)
-            self.fit.require_same_scale(pairs.ratings)
-            require_shared(self.fit.users, pairs.users, "The test and the log share no user")
-            require_shared(self.fit.items, pairs.items, "The test and the log share no item")
-            page = evaluation_page(
-                self.fit, pairs, notes, whole_number("k", k, 1), least, keep_seen
-            )
+            pairs, notes = read_log(test, None, fit.names, fit.repeats, fit.missing)
+            fit.require_same_scale(pairs.ratings)
+            require_shared(fit.users, pairs.users, "The test and the log share no user")
+            require_shared(fit.items, pairs.items, "The test and the log share no item")
+            found = score_ratings(fit, pairs, k, least, keep_seen)
+        page = evaluation_page(fit, found, notes, k, least, keep_seen)
         return Evaluation(page=page)._protecting((*self._inputs, *files_among([test])))
 
     def fold_in(self, ratings: Any, exposures: Any = None) -> "Recommender":
@@ -157,8 +154,6 @@ class Recommender(_RatingsResult):
         pairs = replace(pairs, items=fit.items, item_codes=items).where(items >= 0)
         used, codes = np.unique(pairs.user_codes, return_inverse=True)
         log = as_log(replace(pairs, users=pairs.users[used], user_codes=codes.astype(np.int32)))
-        count = counted(len(log.ratings), "rating")
-        added = f"{counted(len(used), 'user')} folded in since, from {count}."
-        page = replace(self.page, about=(*self.page.about, added, *notes))
+        page = with_new_users(self.page, log, notes)
         inputs = (*self._inputs, *files_among([ratings, exposures]))
         return replace(self, page=page, fit=fit.with_users(log))._protecting(inputs)

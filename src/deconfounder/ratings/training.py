@@ -2,39 +2,24 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from deconfounder.data.arguments import rank_or_auto, whole_number
-from deconfounder.data.missing import as_given
 from deconfounder.data.names import Name
 from deconfounder.errors import InputError
-from deconfounder.numerics.blocks import serial_blas
 from deconfounder.ratings.adjusted import fit_adjusted
 from deconfounder.ratings.exposure import blended_ranks, fit_exposure, independent_exposure
-from deconfounder.ratings.fit import Model, RecommenderFit, require_scale
-from deconfounder.ratings.page import describe
+from deconfounder.ratings.fit import Model, require_scale
 from deconfounder.ratings.published import fit_published
-from deconfounder.ratings.reading import Pairs, as_log, in_content_order
-from deconfounder.ratings.result import Recommender
+from deconfounder.ratings.reading import Log
+from deconfounder.ratings.scores import Product
 from deconfounder.wording import counted
 
 MOST_RANK = 200
 
 
-def fit_recommender(
-    pairs: Pairs,
-    notes: list[str],
-    rating: Name,
-    method: str,
-    family: str,
-    rank: object,
-    penalty: float | None,
-    repeats: str,
-    missing: Any,
-    level: float,
-    seed: int,
-) -> Recommender:
-    log = as_log(in_content_order(pairs))
+def _checked_rank(
+    log: Log, rating: Name, method: str, family: str, rank: object, penalty: float | None
+) -> int | None:
     n_users, n_items = log.rated.shape
     if log.ratings.std() <= 1e-14 * abs(log.ratings.mean()):
         raise InputError(
@@ -51,53 +36,33 @@ def fit_recommender(
     asked = rank_or_auto(rank, min(n_users, n_items, MOST_RANK), sizes)
     if family != "auto" and asked is not None:
         whole_number("rank", asked, 1)
+    return asked
 
+
+def train(
+    log: Log, rating: Name, method: str, family: str, rank: object, penalty: float | None, seed: int
+) -> tuple[Model, Model, Product]:
+    """The model, the unadjusted one, and each pair's relative exposure."""
+    rank = _checked_rank(log, rating, method, family, rank, penalty)
+    data = log.rated, log.ratings
     model: Model
     baseline: Model
-    exposure = independent_exposure(log.exposed)
-    with serial_blas():
-        if family == "auto":
-            adjusted = partial(
-                fit_adjusted, log.rated, log.ratings, rank=asked, penalty=penalty, seed=seed
-            )
-            model = baseline = adjusted(None)
-            if method != "naive":
-                fitted = fit_exposure(log.exposed, blended_ranks(len(log.exposed)), seed)
-                model = adjusted(fitted, baseline.settings, weighted=method == "ipw")
-                exposure = fitted.relative
-        else:
-            published = partial(
-                fit_published,
-                log.rated,
-                log.ratings,
-                family=family,
-                rank=asked,
-                penalty=penalty,
-                seed=seed,
-            )
-            model = baseline = published(None)
-            if method != "naive":
-                model = (
-                    published(None, weighted=True) if method == "ipw" else published(log.exposed)
-                )
-        # Items with the same record differ only by their random starts, which their IDs allotted.
-        twins = log.twin_items()
-        model, baseline = (replace(m, scores=m.scores.pooled(twins)) for m in (model, baseline))
-        fit = RecommenderFit(
-            users=log.users,
-            items=log.items,
-            rating=rating,
-            exposed=replace(log.exposed),  # without the transposed copy
-            is_rated=log.is_rated,
-            method=method,
-            family=family,
-            model=model,
-            baseline=None if method == "naive" else baseline,
-            rating_range=(float(log.ratings.min()), float(log.ratings.max())),
-            repeats=repeats,
-            level=level,
-            missing=as_given(missing),
+    exposure = independent_exposure(log.exposures)
+    if family == "auto":
+        adjusted = partial(fit_adjusted, *data, rank=rank, penalty=penalty, seed=seed)
+        model = baseline = adjusted(None)
+        if method != "naive":
+            fitted = fit_exposure(log.exposures, blended_ranks(len(log.exposures)), seed)
+            model = adjusted(fitted, baseline.settings, weighted=method == "ipw")
+            exposure = fitted.relative
+    else:
+        published = partial(
+            fit_published, *data, family=family, rank=rank, penalty=penalty, seed=seed
         )
-        return Recommender(
-            page=describe(log, notes, fit, exposure), rank=model.settings.rank, fit=fit
-        )
+        model = baseline = published(None)
+        if method != "naive":
+            model = published(None, weighted=True) if method == "ipw" else published(log.exposures)
+    # Items with the same record differ only by their random starts, which their IDs allotted.
+    twins = log.twin_items()
+    model, baseline = (replace(m, scores=m.scores.pooled(twins)) for m in (model, baseline))
+    return model, baseline, exposure

@@ -42,15 +42,22 @@ def many_causes(
         The confounders' coefficients on the outcome have length ``confounding * sqrt(rank)``.
     positive
         Make all loadings and effects positive.
+
+    Returns
+    -------
+    Simulation
+        With the true effect of each cause.
+
+    Examples
+    --------
+    >>> dc.simulate.many_causes(100, n_causes=3).data.columns.tolist()
+    ['cause_1', 'cause_2', 'cause_3', 'outcome']
     """
     one_of("model", model, ["linear", "binary", "mixture", "quadratic", "counts", "admixture"])
     one_of("family", family, ["gaussian", "binomial", "probit", "poisson"])
     one_of("effects", effects, ["sparse", "dense", "aligned"])
-    n, n_causes, rank = (
-        whole_number("n", n, 1),
-        whole_number("n_causes", n_causes, 1),
-        whole_number("rank", rank, 1),
-    )
+    n, rank = whole_number("n", n, 1), whole_number("rank", rank, 1)
+    n_causes = whole_number("n_causes", n_causes, 1)
     rng = np.random.default_rng(whole_number("seed", seed))
     loadings = rng.normal(0, 0.8, (n_causes, rank))
     truth = rng.normal(0, 0.5, n_causes)
@@ -63,10 +70,10 @@ def many_causes(
     elif effects == "aligned":
         truth = loadings @ direction[1] * 0.5 / 0.8
     causes, hidden = _causes(model, n, loadings, rng)
-    pull = direction[0] * number("confounding", confounding, 0) * np.sqrt(rank)
-    outcome = causes @ truth + hidden @ pull + rng.standard_normal(n)
+    confounded = direction[0] * number("confounding", confounding, 0) * np.sqrt(rank)
+    outcome = causes @ truth + hidden @ confounded + rng.standard_normal(n)
     if family != "gaussian":
-        outcome, truth = _discrete_outcome(family, causes, truth / 2, hidden @ pull / 2, rng)
+        outcome, truth = _discrete_outcome(family, causes, truth / 2, hidden @ confounded / 2, rng)
     names = [f"cause_{j + 1}" for j in range(n_causes)]
     return Simulation(
         data=pd.DataFrame(np.column_stack([causes, outcome]), columns=[*names, "outcome"]),
@@ -100,21 +107,18 @@ def _causes(
         causes = rng.poisson(hidden @ (loadings**2 + 0.05).T)
     else:
         shares = rng.dirichlet(np.full(rank + 1, 0.5), n)
-        causes, hidden = (
-            rng.binomial(2, shares @ frequencies),
-            shares[:, 1:],
-        )
+        causes, hidden = rng.binomial(2, shares @ frequencies), shares[:, 1:]
     return causes.astype(float), (hidden - hidden.mean(axis=0)) / hidden.std(axis=0)
 
 
 def _discrete_outcome(
-    family: str, causes: Floats, truth: Floats, pull: Floats, rng: np.random.Generator
+    family: str, causes: Floats, truth: Floats, confounded: Floats, rng: np.random.Generator
 ) -> tuple[Floats, Floats]:
     centred = causes - causes.mean(axis=0)
-    predictor = centred @ truth + pull
+    predictor = centred @ truth + confounded
     if family == "poisson":
         return rng.poisson(np.exp(predictor)), truth
-    unknown = np.var(pull - centred @ np.linalg.lstsq(centred, pull)[0])
+    unknown = np.var(confounded - centred @ np.linalg.lstsq(centred, confounded)[0])
     if family == "probit":
         return rng.normal(predictor) > 0, truth / np.sqrt(1 + unknown)
     return rng.logistic(predictor) > 0, truth / np.sqrt(1 + unknown * 3 / np.pi**2)

@@ -24,29 +24,32 @@ def control_outcomes(
     The effect is 1 on a real outcome, and 1 and 0.5 on the link of a binary or count one. The
     truth is the effect on the treated, as a difference in means. A small ``loading_sd`` makes the
     controls weak.
+
+    Returns
+    -------
+    Simulation
+        With the true effect on the treated.
+
+    Examples
+    --------
+    >>> dc.simulate.control_outcomes(100, n_controls=2).roles["controls"]
+    ['control_1', 'control_2']
     """
     one_of("outcome", outcome, ["real", "binary", "count"])
-    n, size, rank = (
-        whole_number("n", n, 1),
-        whole_number("n_controls", n_controls, 1),
-        whole_number("rank", rank, 1),
-    )
+    n, rank = whole_number("n", n, 1), whole_number("rank", rank, 1)
+    size = whole_number("n_controls", n_controls, 1)
     rng = np.random.default_rng(whole_number("seed", seed))
     hidden = rng.standard_normal((n, rank))
-    controls = hidden @ rng.normal(
-        0, number("loading_sd", loading_sd, 0), (rank, size)
-    ) + rng.standard_normal((n, size))
+    loadings = rng.normal(0, number("loading_sd", loading_sd, 0), (rank, size))
+    controls = hidden @ loadings + rng.standard_normal((n, size))
     index = hidden.sum(axis=1) / np.sqrt(rank)
     treated = rng.logistic(index - 0.5) > 0
     if outcome == "real":
         y, truth = treated + 2 * index + rng.standard_normal(n), 1.0
     else:
         arms = np.array([[0], [1]])
-        means = (
-            1 / (1 + np.exp(1 - arms - 1.5 * index))
-            if outcome == "binary"
-            else np.exp((arms + index) / 2)
-        )
+        chances = 1 / (1 + np.exp(1 - arms - 1.5 * index))
+        means = chances if outcome == "binary" else np.exp((arms + index) / 2)
         mean, truth = np.where(treated, means[1], means[0]), np.mean((means[1] - means[0])[treated])
         y = rng.binomial(1, mean) if outcome == "binary" else rng.poisson(mean)
     names = [f"control_{j + 1}" for j in range(size)]
@@ -73,6 +76,16 @@ def panel(
     """Units load on random walks, and those with high loadings tend to be treated. The effect is 2.
 
     Treatment covers the last ``after`` periods, or if ``staggered`` from half of them to all.
+
+    Returns
+    -------
+    Simulation
+        With a row of data for each unit and period.
+
+    Examples
+    --------
+    >>> dc.simulate.panel(n_units=10, n_periods=20).data.shape
+    (200, 4)
     """
     if not (
         0 < whole_number("n_treated", n_treated) < n_units
@@ -86,13 +99,8 @@ def panel(
     chosen = np.argsort(-rng.gumbel(loadings[:, 0]))[:n_treated]
     starts[chosen] = n_periods - after + staggered * rng.integers(after // 2 + 1, size=n_treated)
     flags = np.arange(n_periods) >= starts[:, None]
-    y = (
-        rng.normal(10, 2, (n_units, 1))
-        + rng.standard_normal(n_periods)
-        + loadings @ walks
-        + 2 * flags
-        + rng.normal(0, 0.5, flags.shape)
-    )
+    levels = rng.normal(10, 2, (n_units, 1)) + rng.standard_normal(n_periods)
+    y = levels + loadings @ walks + 2 * flags + rng.normal(0, 0.5, flags.shape)
     units = [f"unit_{i + 1}" for i in range(n_units)]
     columns = {
         "unit": np.repeat(units, n_periods),

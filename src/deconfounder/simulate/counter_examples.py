@@ -31,6 +31,16 @@ def counter_example(name: World, n: int = 2000, *, seed: int = 0) -> Simulation:
         not singly. In ``driving_cause`` the last cause drives the others, and nothing is hidden.
         ``single_cause`` adds a confounder of the first cause, ``mediator`` a covariate that
         carries its effect, and ``selected_outcome`` hides the lower half of the outcomes.
+
+    Returns
+    -------
+    Simulation
+        With the true effect of each cause.
+
+    Examples
+    --------
+    >>> dc.simulate.counter_example("independent_pair").effects.tolist()
+    [1.0, 0.0]
     """
     one_of("name", name, get_args(World))
     n, rng = whole_number("n", n, 1), np.random.default_rng(whole_number("seed", seed))

@@ -1,5 +1,6 @@
 """Genotypes with hidden population structure, and a trait that it confounds (appendix C.6)."""
 
+import warnings
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -60,7 +61,7 @@ class GeneticSimulation:
                 table.to_csv(stream, sep="\t", index=False, header=suffix == "pheno")
 
 
-def _drifted(count: int, table: Any, rng: np.random.Generator) -> Floats:
+def _balding_nichols(count: int, table: Any, rng: np.random.Generator) -> Floats:
     """(variants, 3): Balding-Nichols frequencies in three populations."""
     if table is None:
         p, fst = rng.uniform(0.1, 0.9, count), rng.beta(2, 11, count)
@@ -84,15 +85,15 @@ def _panel_coordinates(panel: Any, count: int, rng: np.random.Generator) -> Floa
 
 def _k_means(points: Floats, rng: np.random.Generator) -> Ints:
     """Three groups, from starts that lie far apart."""
+    from scipy.cluster.vq import kmeans2
+
     centres = points[[rng.integers(len(points))]]
     for _ in range(2):
         farthest = squared_norms(points[:, None] - centres).min(axis=1).argmax()
         centres = np.vstack([centres, points[farthest]])
-    for _ in range(30):
-        groups = squared_norms(points[:, None] - centres).argmin(axis=1)
-        members = np.eye(3)[groups]
-        centres = members.T @ points / np.maximum(members.sum(axis=0), 1)[:, None]
-    return groups
+    # A few people from two populations leave the third group empty, which does no harm.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        return kmeans2(points, centres, iter=30, minit="matrix")[1].astype(int)
 
 
 def gwas(
@@ -114,13 +115,21 @@ def gwas(
     model; small values separate people more. ``frequencies`` is a table of real (frequency, Fst)
     pairs to draw from, and ``panel`` the principal components of real people. With a
     ``prevalence``, the trait is binary, and the effects are log odds ratios given everything else.
+
+    Returns
+    -------
+    GeneticSimulation
+        With packed genotypes, a trait, and the true effect of each variant.
+
+    Examples
+    --------
+    >>> dc.simulate.gwas(n_people=50, n_variants=200).counts().shape
+    (50, 200)
     """
     one_of("model", model, ["balding_nichols", "panel", "admixture", "spatial"])
     one_of("signal", signal, _SHARES)
-    n_people, n_variants = (
-        whole_number("n_people", n_people, 10),
-        whole_number("n_variants", n_variants, 1),
-    )
+    n_people = whole_number("n_people", n_people, 10)
+    n_variants = whole_number("n_variants", n_variants, 1)
     concentration = number("concentration", concentration, 0, ends="()")
     rng = np.random.default_rng(whole_number("seed", seed))
     if model == "balding_nichols":
@@ -132,7 +141,7 @@ def gwas(
     else:
         places = _panel_coordinates(panel, n_people, rng)
     if places.shape[1] == 3:
-        slopes, base = _drifted(n_variants, frequencies, rng), 0.0
+        slopes, base = _balding_nichols(n_variants, frequencies, rng), 0.0
     else:
         slopes, base = 0.9 * rng.uniform(0, 0.5, (n_variants, 2)), 0.05
     effects = np.zeros(n_variants)

@@ -33,26 +33,30 @@ def many_outcomes(
         ``dense`` effects are N(0, 0.5²), and a fifth of ``sparse`` ones are. Two kinds defeat the
         default estimate: ``aligned`` effects move the first factor by 0.5, and ``cancelling`` ones
         are the opposite of the confounding. The first two outcomes of each of these have none.
+
+    Returns
+    -------
+    Simulation
+        With the true effect on each outcome.
+
+    Examples
+    --------
+    >>> dc.simulate.many_outcomes(n_outcomes=5).effects.tolist()
+    [0.0, 0.0, 1.0, 1.0, 0.0]
     """
     one_of("effects", effects, ["slides", "sparse", "dense", "aligned", "cancelling"])
-    n, n_outcomes, rank = (
-        whole_number("n", n, 1),
-        whole_number("n_outcomes", n_outcomes, 1),
-        whole_number("rank", rank, 1),
-    )
+    n, rank = whole_number("n", n, 1), whole_number("rank", rank, 1)
+    n_outcomes = whole_number("n_outcomes", n_outcomes, 1)
     rng = np.random.default_rng(whole_number("seed", seed))
     loadings = rng.standard_normal((n_outcomes, rank))
     shift = rng.standard_normal(rank)
     shift *= np.sqrt(number("r2", r2, 0, 1) / (1 - r2)) / np.linalg.norm(shift)
     treatment = rng.integers(2, size=n).astype(float) if binary else rng.standard_normal(n)
     # Given the treatment the confounders have unit variance, as in the slides' equation.
-    hidden = np.outer(2 * treatment - 1 if binary else treatment, shift) + rng.standard_normal(
-        (n, rank)
-    )
-    outcomes, place = (
-        hidden @ loadings.T + rng.standard_normal((n, n_outcomes)),
-        np.arange(n_outcomes),
-    )
+    centred = 2 * treatment - 1 if binary else treatment
+    hidden = np.outer(centred, shift) + rng.standard_normal((n, rank))
+    outcomes = hidden @ loadings.T + rng.standard_normal((n, n_outcomes))
+    place = np.arange(n_outcomes)
     dense = rng.normal(0, 0.5, n_outcomes)
     truth = {
         "slides": 1.0 * ((place >= 2) & (place < n_outcomes - 1)),

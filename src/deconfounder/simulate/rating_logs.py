@@ -44,13 +44,21 @@ def ratings(
         The confounders' direct effect on ratings.
     n_test
         How many unseen items each user is asked to rate.
+
+    Returns
+    -------
+    RatingsSimulation
+        With the log in ``data``, and the randomised ratings in ``test``.
+
+    Examples
+    --------
+    >>> dc.simulate.ratings(50, 50).test.columns.tolist()
+    ['user', 'item', 'rating', 'expected']
     """
     n_users, n_items = whole_number("n_users", n_users, 1), whole_number("n_items", n_items, 1)
     rank, n_test = whole_number("rank", rank, 1), min(whole_number("n_test", n_test, 1), n_items)
-    correlation, strength = (
-        number("correlation", correlation, 0, 1, "[]"),
-        number("strength", strength, 0),
-    )
+    correlation = number("correlation", correlation, 0, 1, "[]")
+    strength = number("strength", strength, 0)
     if n_users * n_items > MOST_PAIRS:
         raise InputError(
             f"{n_users:,} users and {n_items:,} items are over the limit of {MOST_PAIRS:,} "

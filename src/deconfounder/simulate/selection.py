@@ -21,7 +21,17 @@ def selected_causes(
         The slope on lifestyle of the log odds of having an outcome. About half the rows have one.
     modification
         How much the first food's effect grows with each unit of lifestyle. The truth is the
-        average effect over everyone.
+        average effect over all rows.
+
+    Returns
+    -------
+    Simulation
+        Its ``body_fat`` is missing in the rows that were not selected.
+
+    Examples
+    --------
+    >>> dc.simulate.selected_causes().roles["null_causes"]
+    ['food_8', 'food_9', 'food_10']
     """
     n, rng = whole_number("n", n, 1), np.random.default_rng(whole_number("seed", seed))
     loadings, truth = rng.normal(0, 0.8, (2, 10)), np.append(rng.normal(0, 0.5, 7), np.zeros(3))

@@ -5,8 +5,8 @@ import pandas as pd
 
 from deconfounder.genetics.fit import GwasFit, TraitScan, inflation
 from deconfounder.genetics.pages.manhattan_qq import known_positions, manhattan, quantiles
+from deconfounder.genetics.quality_control import REASONS
 from deconfounder.genetics.reading.chromosomes import ordered_chromosomes
-from deconfounder.genetics.study_sample import REASONS
 from deconfounder.numerics.arrays import Floats, Ints
 from deconfounder.report.page import Page, Table
 from deconfounder.wording import counted, named, percent

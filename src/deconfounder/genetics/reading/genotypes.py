@@ -1,26 +1,14 @@
 """Genotypes from any source, as rows in the coding of a PLINK .bed file."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import pandas as pd
-import scipy.sparse
 
-from deconfounder.errors import InputError
 from deconfounder.genetics.reading.chromosomes import are_autosomes, ordered_chromosomes
 from deconfounder.numerics.arrays import Bools, Ints
-from deconfounder.numerics.blocks import spans
-from deconfounder.numerics.cluster import is_dask
-from deconfounder.numerics.packed import to_bed
-from deconfounder.numerics.packed_matrix import HeldRows, PackedMatrix
-
-MOST_CALLS = 40_000_000_000
-# What readers of genotypes put in an array of integers for a missing call.
-_MISSING_CODES = (-1, -9, -127)
+from deconfounder.numerics.packed_matrix import PackedMatrix
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -38,79 +26,6 @@ class Genotypes:
         """A code for each variant's chromosome, and whether that is an autosome."""
         found, names = ordered_chromosomes(self.variants["chromosome"])
         return found, are_autosomes(names)[found]
-
-
-def open_genotypes(source: Any, chromosomes: Any = None) -> Genotypes:
-    if isinstance(source, str | os.PathLike | Genotypes):
-        from deconfounder.genetics.reading.plink import open_fileset
-
-        if chromosomes is not None:
-            raise InputError("`chromosomes` is for arrays. A fileset names its own.")
-        return source if isinstance(source, Genotypes) else open_fileset(Path(source).expanduser())
-    if not isinstance(source, list) and (
-        hasattr(source, "columns") or not hasattr(source, "shape")
-    ):
-        from deconfounder.data.tables import open_table
-
-        table = open_table(source)
-        frame = source if isinstance(source, pd.DataFrame) else table.read(table.columns)
-        # Dask may number the rows of each partition afresh.
-        is_numbered = frame.index.dtype.kind == "i" and frame.index.has_duplicates
-        is_labelled = frame is source or (is_dask(source) and not is_numbered)
-        return _of_array(frame.iloc, frame.index, frame.columns, chromosomes, is_labelled)
-    if isinstance(source, list) and len({np.shape(row) for row in source}) > 1:
-        raise InputError("Each person's list of genotypes must have the same length.")
-    values = scipy.sparse.csc_array(source) if scipy.sparse.issparse(source) else source
-    values = np.asarray(values) if isinstance(values, list) else values
-    if values.ndim != 2 or np.isnan(values.shape).any():
-        raise InputError(f"Genotypes must be people by variants, not of shape {values.shape}.")
-    people, variants = map(pd.RangeIndex, values.shape)
-    return _of_array(values, people, variants, chromosomes, is_labelled=False)
-
-
-def _counts(block: Any, names: pd.Index) -> Ints:
-    """(variants, people), with 3 for a missing call."""
-    try:
-        if isinstance(block, pd.DataFrame):
-            block = block.to_numpy(np.float32, na_value=np.nan)
-        block = block.toarray() if scipy.sparse.issparse(block) else np.asanyarray(block)
-        if np.ma.isMaskedArray(block) or block.dtype.kind not in "iuf":
-            block = np.ma.filled(block.astype(np.float32), np.nan)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"Genotypes must be allele counts: {error}.") from None
-    is_call = (block == 0) | (block == 1) | (block == 2)
-    others = block[~is_call]
-    if not (is_gap := np.isnan(others) | np.isin(others, _MISSING_CODES)).all():
-        at = np.argmin(is_gap)
-        raise InputError(
-            f"Variant {names.tolist()[np.nonzero(~is_call)[1][at]]!r} holds {others[at]:g}, but "
-            "genotypes must be allele counts 0, 1 or 2, with NaN where missing. Round any dosages."
-        )
-    return np.where(is_call, block, 3).astype(np.uint8).T
-
-
-def _of_array(
-    values: Any, people: pd.Index, names: pd.Index, chromosomes: Any, is_labelled: bool
-) -> Genotypes:
-    if not len(people) or not len(names):
-        raise InputError(f"There are {len(people):,} people and {len(names):,} variants.")
-    if len(people) * len(names) > MOST_CALLS:
-        raise InputError(
-            f"{len(people):,} people by {len(names):,} variants are over the limit of "
-            f"{MOST_CALLS:,} calls for an array. Write them as a PLINK fileset, which has no limit."
-        )
-    if isinstance(chromosomes, pd.Series) and not chromosomes.index.equals(names):
-        raise InputError("`chromosomes` has other labels than the variants, or another order.")
-    given = np.zeros(len(names), int) if chromosomes is None else np.asarray(chromosomes)
-    if given.shape != (len(names),) or pd.isna(given).any():
-        raise InputError(f"`chromosomes` needs one label for each of the {len(names):,} variants.")
-    blocks = spans(len(names), len(people), 1 << 22)
-    packed = np.vstack([to_bed(_counts(values[:, span], names[span])) for span in blocks])
-    columns = {"chromosome": given.astype(str), "position": np.arange(1, len(names) + 1)}
-    variants = pd.DataFrame(columns | {"allele": "1", "other_allele": "0"}, names.rename("variant"))
-    return Genotypes(
-        people=people, variants=variants, rows=HeldRows(packed), is_labelled=is_labelled
-    )
 
 
 class Cohort(PackedMatrix):

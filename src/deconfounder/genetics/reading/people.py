@@ -27,7 +27,7 @@ _STEMS = {"phenotype": "PHENO", "covariates": "COVAR"}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Joined:
+class PersonTable:
     source: Source
     names: list[Name]  # the columns that are not IDs
     rows: Ints  # each genotyped person's row, or -1
@@ -37,7 +37,7 @@ class Joined:
     def by_person(self, values: Floats) -> Floats:
         return np.where(self.rows >= 0, values[self.rows], np.nan)
 
-    def require_same_order(self, other: "Joined") -> None:
+    def require_same_order(self, other: "PersonTable") -> None:
         own, theirs = self.unused_labels, other.unused_labels
         if own is not None and theirs is not None and not own.equals(theirs):
             raise InputError(
@@ -132,14 +132,11 @@ def _match(ids: list[Any], people: pd.Index, what: str) -> tuple[Ints, tuple[str
 
 
 def _is_default(labels: Any) -> bool:
-    return isinstance(labels, pd.RangeIndex) and (labels.start, labels.step, labels.name) == (
-        0,
-        1,
-        None,
-    )
+    is_range = isinstance(labels, pd.RangeIndex)
+    return is_range and (labels.start, labels.step, labels.name) == (0, 1, None)
 
 
-def join(given: Any, genotypes: Genotypes, role: str, wanted: list[Name]) -> Joined:
+def join(given: Any, genotypes: Genotypes, role: str, wanted: list[Name]) -> PersonTable:
     """A file, frame, Series or array of values for the genotyped people."""
     people, what, ids = genotypes.people, f"`{role}`", list[Any]()
     known = _as_text(people.get_level_values(-1))[: None if genotypes.is_labelled else 0]
@@ -153,7 +150,7 @@ def join(given: Any, genotypes: Genotypes, role: str, wanted: list[Name]) -> Joi
         ids = [column for _, column in source.read(id_names, id_names).items()]
     if ids and genotypes.is_labelled:
         rows, notes = _match(ids, people, what)
-        return Joined(source=source, names=names, rows=rows, notes=notes)
+        return PersonTable(source=source, names=names, rows=rows, notes=notes)
     if (length := len(source.read(source.columns[:1]))) != len(people):
         raise InputError(
             f"{what} has {length:,} rows, but the genotypes have {len(people):,} people."
@@ -168,4 +165,4 @@ def join(given: Any, genotypes: Genotypes, role: str, wanted: list[Name]) -> Joi
             f"{what} is labelled with the row numbers of the genotypes, in another order. Use "
             "`.sort_index()` to pair them by label, or `.to_numpy()` to pair them by position."
         )
-    return Joined(source=source, names=names, rows=np.arange(length), unused_labels=labels)
+    return PersonTable(source=source, names=names, rows=np.arange(length), unused_labels=labels)

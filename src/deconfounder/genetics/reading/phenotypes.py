@@ -13,7 +13,7 @@ from deconfounder.data.missing import Missing
 from deconfounder.data.names import Name, as_names, assign_roles
 from deconfounder.errors import InputError
 from deconfounder.genetics.reading.genotypes import Genotypes
-from deconfounder.genetics.reading.people import Joined
+from deconfounder.genetics.reading.people import PersonTable
 from deconfounder.numerics.arrays import Bools, Floats, Ints
 from deconfounder.wording import counted, listed, named
 
@@ -53,16 +53,16 @@ def _trait(name: Name, values: Floats, family: str) -> Trait:
         )
     if 2 not in seen:
         return Trait(name=name, values=values, coding="1 is a case and 0 a control")
-    zeros = f"; {counted((values == 0).sum(), 'zero')} are missing, as in PLINK. If they are "
-    coding = "2 is a case and 1 a control" + (zeros + "scores, set `family` to 'gaussian'") * (
-        0 in seen
-    )
+    coding = "2 is a case and 1 a control"
+    if 0 in seen:
+        coding += f"; {counted((values == 0).sum(), 'zero')} are missing, as in PLINK. "
+        coding += "If they are scores, set `family` to 'gaussian'"
     return Trait(name=name, values=np.where(values == 0, np.nan, values - 1), coding=coding)
 
 
 def read_traits(
     genotypes: Genotypes,
-    phenotype: Joined | None,
+    phenotype: PersonTable | None,
     wanted: Any,
     family: str,
     minus_nine: str,
@@ -73,7 +73,7 @@ def read_traits(
         table = phenotype
     else:
         own = pd.DataFrame() if genotypes.traits is None else genotypes.traits
-        table = Joined(source=of_text(own), names=list(own), rows=np.arange(len(own)))
+        table = PersonTable(source=of_text(own), names=list(own), rows=np.arange(len(own)))
     names = assign_roles({"traits": as_names(wanted) or table.names}, table.names)["traits"]
     frame = declared.applied(table.source).read(names) if names else pd.DataFrame()
     notes = table.notes
@@ -104,7 +104,12 @@ class PersonCovariates:
     """Numbers and categories, of which -9 and NONE are missing."""
 
     def __init__(
-        self, table: Joined, wanted: Any, traits: list[Name], minus_nine: str, declared: Missing
+        self,
+        table: PersonTable,
+        wanted: Any,
+        traits: list[Name],
+        minus_nine: str,
+        declared: Missing,
     ):
         request = covariates.request(as_names(wanted), table.names)
         if not as_names(wanted):
@@ -123,12 +128,9 @@ class PersonCovariates:
                 )
             elif column.dtype.kind in "OUT":
                 frame[name] = column.mask(tidy_text(column).isin(["NONE", "-9"]).to_numpy(bool))
-        self.rows, self.encoder, self.notes = (
-            table.rows,
-            covariates.Encoder(frame, request),
-            table.notes,
-        )
-        self.notes += (
+        self.rows, self.encoder = table.rows, covariates.Encoder(frame, request)
+        self.notes: tuple[str, ...] = (
+            *table.notes,
             *self.encoder.notes,
             f"Adjusted for {named([*request.plain, *request.categorical, *request.computed], 12)}.",
         )

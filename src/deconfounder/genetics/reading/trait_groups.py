@@ -20,7 +20,7 @@ from deconfounder.wording import counted, listed
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Group:
+class TraitGroup:
     people: Ints
     traits: list[Trait]
     places: Ints  # of the traits, in the user's order
@@ -53,7 +53,7 @@ def read_groups(
     family: str,
     minus_nine: str,
     missing: object,
-) -> tuple[list[Group], tuple[str, ...]]:
+) -> tuple[list[TraitGroup], tuple[str, ...]]:
     hints = [n for n in as_names(wanted) + as_names(covariate_columns) if isinstance(n, Hashable)]
     given = None if phenotype is None else join(phenotype, genotypes, "phenotype", hints)
     table = None if covariates is None else join(covariates, genotypes, "covariates", hints)
@@ -84,7 +84,7 @@ def read_groups(
                 f"genotyped people, which is too few for {counted(columns.shape[1], 'covariate')} "
                 "and a variant."
             )
-        groups.append(Group(people=people, traits=own, places=places, covariates=columns))
+        groups.append(TraitGroup(people=people, traits=own, places=places, covariates=columns))
         require_variation(groups[-1].values, [trait.name for trait in own])
         notes += tuple(dropped)
     return groups, tuple(dict.fromkeys((*genotypes.notes, *notes)))
