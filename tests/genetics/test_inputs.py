@@ -35,6 +35,7 @@ def scan(table=TABLE, prefix="study", write=None, **options):
 
 def same(first, second):
     first, second = (getattr(each, "effects", each)[NUMBERS] for each in (first, second))
+    assert first["p"].count() > 200
     assert_allclose(first, second, rtol=1e-5, atol=1e-8)
 
 
@@ -233,7 +234,11 @@ def test_variants_that_cannot_be_tested_keep_their_rows(method):
     assert "1 without any call" in result.page.about[0]
     chromosomes = result.effects["chromosome"].to_numpy()[2:]
     rest = dc.gwas(SIMULATION.counts()[:, 2:], TABLE["y"], chromosomes=chromosomes, method=method)
-    assert_allclose(result.effects["estimate"][2:], rest.effects["estimate"], atol=2e-3)
+    # In standard errors, since the ridge estimates are far smaller than the others.
+    gaps = (result.effects["estimate"][2:].to_numpy() - rest.effects["estimate"]) / rest.effects[
+        "se"
+    ]
+    assert gaps.count() > 200 and gaps.abs().max() < 0.01
 
 
 def test_arrays():

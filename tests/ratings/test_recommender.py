@@ -121,7 +121,8 @@ def test_a_folded_in_copy_of_a_user_gets_that_users_predictions(simulation, resu
         result.evaluate(simulation.test).metrics["naive"],
         rtol=0.01,
     )
-    assert after.recommend(1007, 500).merge(log).empty
+    offered = after.recommend(1007, 500)
+    assert len(offered) > 300 and offered.merge(log).empty
     pd.testing.assert_frame_equal(after.recommend(200), result.recommend(200))
     with pytest.raises(dc.InputError, match=r"already has 1 user of these \(200\)"):
         result.fold_in(simulation.data.query("user == 200"))

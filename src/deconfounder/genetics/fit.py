@@ -1,13 +1,12 @@
 """What a scan keeps, so that its bounds can be redrawn without the genotypes."""
 
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri, ndtri_exp
 
-from deconfounder.data.arguments import number
 from deconfounder.numerics.arrays import Floats
 from deconfounder.numerics.regression import critical_t
 
@@ -37,11 +36,8 @@ class TraitScan:
         low, high = own["estimate"] - critical * own["se"], own["estimate"] + critical * own["se"]
         centre = own.get("valid_estimate", own["estimate"])
         half = critical * own.get("valid_se", own["se"]) + np.sqrt(r2) * own["max_bias"]
-        return {
-            **{
-                name: own[name]
-                for name in ("frequency", "n", "naive", "naive_se", "estimate", "se")
-            },
+        copied = ("frequency", "n", "naive", "naive_se", "estimate", "se")
+        return {name: own[name] for name in copied} | {
             "low": low,
             "high": high,
             "bound_low": centre - half,
@@ -59,10 +55,3 @@ class GwasFit:
     method: str
     r2: float = 1.0
     level: float = 0.95
-
-    def assuming(self, *, r2: float | None = None, level: float | None = None) -> Self:
-        return replace(
-            self,
-            r2=self.r2 if r2 is None else number("r2", r2, 0, 1, "[]"),
-            level=self.level if level is None else number("level", level, 0, 1, "()"),
-        )

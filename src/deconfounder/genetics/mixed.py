@@ -81,12 +81,8 @@ class MixedModel:
         places = np.flatnonzero(chosen)
         for rows in adjusted.cohort.dense(chosen):
             at, places = np.split(places, [len(rows)])
-            yield (
-                at,
-                scipy.linalg.blas.sgemm(
-                    -1.0, basis, adjusted.scores[at], 1.0, rows.T, trans_b=True
-                ),
-            )
+            scores = adjusted.scores[at]
+            yield at, scipy.linalg.blas.sgemm(-1.0, basis, scores, 1.0, rows.T, trans_b=True)
 
     def _products(self, chosen: Bools) -> Floats:
         """The lower triangle of the sum of these adjusted variants' outer products."""

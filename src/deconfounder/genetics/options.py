@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from deconfounder.data.arguments import number, rank_or_auto, whole_number
+from deconfounder.factors.catalogue import resolve_model
 
 MOST_RANK = 200
 
@@ -23,8 +24,6 @@ class GeneticsOptions:
         if name in ("auto", "pca"):
             model = None
         else:
-            from deconfounder.factors.catalogue import resolve_model
-
             model, rank = resolve_model(model, rank)
         rank_or_auto(rank, MOST_RANK, "genome-wide studies")
         return cls(

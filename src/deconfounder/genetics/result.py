@@ -1,11 +1,12 @@
 """The result of a genome-wide scan."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 
+from deconfounder.data.arguments import number
 from deconfounder.genetics.fit import GwasFit
 from deconfounder.genetics.pages.scan import describe
 from deconfounder.report.page import Page
@@ -81,7 +82,9 @@ class Scan(_GeneticsResult, RevisableResult):
 
         It takes the analysis's own argument names; what is not given stays as it is.
         """
-        fit = self.fit.assuming(r2=r2, level=level)
+        r2 = self.fit.r2 if r2 is None else number("r2", r2, 0, 1, "[]")
+        level = self.fit.level if level is None else number("level", level, 0, 1, "()")
+        fit = replace(self.fit, r2=r2, level=level)
         return self._of(fit, self.fixed_page)._protecting(self._inputs)
 
     @property

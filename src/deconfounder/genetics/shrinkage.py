@@ -35,7 +35,7 @@ def fit_weights(estimates: Floats, errors: Floats, variances: Floats) -> Floats:
         weights /= weights.sum()
         density = likelihood @ weights
         shares = weights * (counts / density @ likelihood) / counts.sum()
-        # Nine extra observations of zero settle what the data cannot tell apart.
+        # Nine extra observations of zero decide what the data cannot tell apart.
         shares[0] += 9 / counts.sum()
         return np.log(shares + 1e-18), counts @ np.log(density) + 9 * np.log(weights[0])
 

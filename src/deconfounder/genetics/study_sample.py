@@ -1,12 +1,12 @@
 """What the genotypes say before any trait is looked at: filters, ancestry and relatives."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from deconfounder.data.arguments import rank_or_auto
 from deconfounder.errors import InputError
+from deconfounder.genetics.factor_models import ModelFactors, fit_factor_model
 from deconfounder.genetics.loco import halves, is_linked, split_genome
 from deconfounder.genetics.options import GeneticsOptions
 from deconfounder.genetics.quality_control import filter_variants, left_out
@@ -24,9 +24,6 @@ from deconfounder.numerics.arrays import Bools, Floats, Ints
 from deconfounder.numerics.projection import Projection
 from deconfounder.report.progress import announce
 from deconfounder.wording import counted, listed
-
-if TYPE_CHECKING:
-    from deconfounder.genetics.factor_models import ModelFactors
 
 
 class StudySample:
@@ -63,9 +60,6 @@ class StudySample:
         self.latent = self.structure.components[:, :count] * np.sqrt(len(people))
         self.model: ModelFactors | None = None
         if options.model is not None and count:
-            # The other models are slow to import, and most scans need none of them.
-            from deconfounder.genetics.factor_models import fit_factor_model
-
             self.model = fit_factor_model(
                 cohort, self.structure, options.model, asked, options.seed
             )

@@ -85,11 +85,8 @@ class RecommenderFit:
             top = np.take_along_axis(top, order, axis=1)
             values = np.take_along_axis(raw, top, axis=1)
             unseen = values > -np.inf
-            return (
-                np.nonzero(unseen)[0] + span.start,
-                top[unseen],
-                scores.as_ratings(values[unseen]),
-            )
+            who = np.nonzero(unseen)[0] + span.start
+            return who, top[unseen], scores.as_ratings(values[unseen])
 
         parts = map_blocks(of_block, spans(len(users), len(self.items)))
         who, items, values = map(np.concatenate, zip(*parts, strict=True))

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pandas as pd
 
+from deconfounder.factors.checks.page import comparison_table, dependence_sentence, predictive_chart
 from deconfounder.genetics.quality_control import REASONS, allele_frequencies, left_out
 from deconfounder.genetics.reading.genotypes import Genotypes
 from deconfounder.genetics.study_sample import StudySample
@@ -30,8 +31,6 @@ def _model_page(sample: StudySample) -> Page:
     if (fitted := sample.model) is None:
         how = "by the gap in their eigenvalues" if sample.options.rank == "auto" else "as given"
         return Page(checks=(f"{counted(sample.rank, 'principal component')}, {how}.",))
-    from deconfounder.factors.checks import page
-
     trial, (n_people, n_variants) = fitted.trial, fitted.trial.data.values.shape
     sentence = f"{type(trial.model).__name__} with {counted(trial.model.rank, 'factor')}"
     if fitted.n_variants < sample.structure.used.sum():
@@ -42,12 +41,12 @@ def _model_page(sample: StudySample) -> Page:
     sentence += "." + " It stopped before it converged." * (not fitted.converged)
     check = (
         f"On {n_people:,} people and {n_variants:,} variants, its predictive score is "
-        f"{trial.predictive_score:.2f}. {page.dependence_sentence(trial.dependence)}"
+        f"{trial.predictive_score:.2f}. {dependence_sentence(trial.dependence)}"
     )
     return Page(
         checks=(flagged(sentence, not fitted.converged), flagged(check, trial.dependence.remains)),
-        tables=(page.comparison_table([trial]),),
-        charts=(page.predictive_chart(trial),),
+        tables=(comparison_table([trial]),),
+        charts=(predictive_chart(trial),),
     )
 
 

@@ -50,11 +50,8 @@ def _verdict(trait: TraitScan, totals: dict[str, float]) -> list[str]:
         "naive; real effects raise it too."
     ]
     if np.isfinite(trait.heritability[0]):
-        sentences.append(
-            "Kinship explains {:.4f} (standard error {:.3f}) of the adjusted variance.".format(
-                *trait.heritability
-            )
-        )
+        explains = "Kinship explains {:.4f} (standard error {:.3f}) of the adjusted variance."
+        sentences.append(explains.format(*trait.heritability))
     return sentences
 
 
@@ -108,10 +105,8 @@ def describe(fit: GwasFit) -> Page:
     totals = {trait.name: _totals(trait, frames[trait.name]) for trait in fit.traits}
     is_single, places = len(frames) == 1, _LOCUS * np.arange(len(fit.variants), dtype=float)
     if has_positions:
-        places = (
-            known_positions(fit.variants)
-            + 1e12 * ordered_chromosomes(fit.variants["chromosome"])[0]
-        )
+        chromosomes = ordered_chromosomes(fit.variants["chromosome"])[0]
+        places = known_positions(fit.variants) + 1e12 * chromosomes
     count = max(_MOST_LEADS // len(frames), 1)
     leads = {name: f.iloc[_leads(f, places, count)][shown] for name, f in frames.items()}
 

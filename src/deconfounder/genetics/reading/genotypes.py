@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from deconfounder.genetics.reading.chromosomes import are_autosomes, ordered_chromosomes
-from deconfounder.numerics.arrays import Bools, Ints
+from deconfounder.numerics.arrays import Ints
 from deconfounder.numerics.packed_matrix import PackedMatrix
 
 
@@ -22,15 +22,11 @@ class Genotypes:
     is_labelled: bool = True
     notes: tuple[str, ...] = ()
 
-    def chromosomes(self) -> tuple[Ints, Bools]:
-        """A code for each variant's chromosome, and whether that is an autosome."""
-        found, names = ordered_chromosomes(self.variants["chromosome"])
-        return found, are_autosomes(names)[found]
-
 
 class Cohort(PackedMatrix):
     """The genotypes of the people in one analysis."""
 
     def __init__(self, genotypes: Genotypes, people: Ints):
         super().__init__(genotypes.rows, (len(genotypes.people), len(genotypes.variants)), people)
-        self.chromosomes, self.is_autosomal = genotypes.chromosomes()
+        self.chromosomes, names = ordered_chromosomes(genotypes.variants["chromosome"])
+        self.is_autosomal = are_autosomes(names)[self.chromosomes]

@@ -156,11 +156,8 @@ def join(given: Any, genotypes: Genotypes, role: str, wanted: list[Name]) -> Per
             f"{what} has {length:,} rows, but the genotypes have {len(people):,} people."
         )
     labels = pd.Index(ids[-1]) if ids and not _is_default(ids[-1]) else None
-    if (
-        labels is not None
-        and set(labels) == set(range(length))
-        and not labels.is_monotonic_increasing
-    ):
+    are_row_numbers = labels is not None and set(labels) == set(range(length))
+    if are_row_numbers and not pd.Index(ids[-1]).is_monotonic_increasing:
         raise InputError(
             f"{what} is labelled with the row numbers of the genotypes, in another order. Use "
             "`.sort_index()` to pair them by label, or `.to_numpy()` to pair them by position."
