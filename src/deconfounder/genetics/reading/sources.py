@@ -1,8 +1,6 @@
-"""Genotypes from any source, as rows in the coding of a PLINK .bed file."""
+"""Open genotypes, whether they are a fileset, an array or a table."""
 
 import os
-from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,48 +8,29 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
+from deconfounder.data.tables import open_table
 from deconfounder.errors import InputError
-from deconfounder.genetics.files.chromosomes import are_autosomes, ordered_chromosomes
-from deconfounder.numerics.arrays import Bools, Ints
+from deconfounder.genetics.reading.genotypes import Genotypes
+from deconfounder.genetics.reading.plink import open_fileset
+from deconfounder.numerics.arrays import Ints
 from deconfounder.numerics.blocks import spans
 from deconfounder.numerics.cluster import is_dask
 from deconfounder.numerics.packed import to_bed
-from deconfounder.numerics.packed_matrix import HeldRows, PackedMatrix
+from deconfounder.numerics.packed_matrix import HeldRows
 
 MOST_CALLS = 40_000_000_000
 # What readers of genotypes put in an array of integers for a missing call.
 _MISSING_CODES = (-1, -9, -127)
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Genotypes:
-    people: pd.Index  # (FID, IID) for a fileset
-    # Indexed by ID: chromosome, position, allele (the one counted) and other_allele.
-    variants: pd.DataFrame
-    rows: Callable[[slice], Ints]  # reads some variants; it can be sent to another process
-    file: Path | None = None  # that names the people
-    traits: pd.DataFrame | None = None  # the text of its further columns
-    is_labelled: bool = True
-    notes: tuple[str, ...] = ()
-
-    def chromosomes(self) -> tuple[Ints, Bools]:
-        """A code for each variant's chromosome, and whether that is an autosome."""
-        found, names = ordered_chromosomes(self.variants["chromosome"])
-        return found, are_autosomes(names)[found]
-
-
 def open_genotypes(source: Any, chromosomes: Any = None) -> Genotypes:
     if isinstance(source, str | os.PathLike | Genotypes):
-        from deconfounder.genetics.files.plink import open_fileset
-
         if chromosomes is not None:
             raise InputError("`chromosomes` is for arrays. A fileset names its own.")
         return source if isinstance(source, Genotypes) else open_fileset(Path(source).expanduser())
     if not isinstance(source, list) and (
         hasattr(source, "columns") or not hasattr(source, "shape")
     ):
-        from deconfounder.data.tables import open_table
-
         table = open_table(source)
         frame = source if isinstance(source, pd.DataFrame) else table.read(table.columns)
         # Dask may number the rows of each partition afresh.
@@ -111,11 +90,3 @@ def _of_array(
     return Genotypes(
         people=people, variants=variants, rows=HeldRows(packed), is_labelled=is_labelled
     )
-
-
-class Cohort(PackedMatrix):
-    """The genotypes of the people in one analysis."""
-
-    def __init__(self, genotypes: Genotypes, people: Ints):
-        super().__init__(genotypes.rows, (len(genotypes.people), len(genotypes.variants)), people)
-        self.chromosomes, self.is_autosomal = genotypes.chromosomes()

@@ -1,11 +1,11 @@
-"""The parts of the genome that are left out of a fit while their own variants are tested."""
+"""Leave one chromosome out (LOCO): the parts left out of a fit while their variants are tested."""
 
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from deconfounder.genetics.adjusted import Adjusted
+from deconfounder.genetics.regression import Adjusted
 from deconfounder.numerics import packed
 from deconfounder.numerics.arrays import Bools, Floats, Ints, renumbered
 

@@ -1,0 +1,98 @@
+"""What the genotypes say before any trait is looked at: filters, ancestry and relatives."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from deconfounder.data.arguments import rank_or_auto
+from deconfounder.errors import InputError
+from deconfounder.genetics.factor_models import ModelFactors, fit_factor_model
+from deconfounder.genetics.loco import halves, is_linked, split_genome
+from deconfounder.genetics.options import GeneticsOptions
+from deconfounder.genetics.quality_control import filter_variants, left_out
+from deconfounder.genetics.reading.chromosomes import plain_chromosome
+from deconfounder.genetics.reading.genotypes import Cohort, Genotypes
+from deconfounder.genetics.regression import Adjusted
+from deconfounder.genetics.structure import (
+    FEWEST_JUDGED,
+    Kinship,
+    Structure,
+    find_structure,
+    kinship_left,
+)
+from deconfounder.numerics.arrays import Bools, Floats, Ints
+from deconfounder.numerics.projection import Projection
+from deconfounder.report.progress import announce
+from deconfounder.wording import counted, listed
+
+
+class StudySample:
+    """The analysed people's genotypes, their substitute confounder, and what it leaves."""
+
+    def __init__(
+        self, genotypes: Genotypes, people: Ints, covariates: Floats, options: GeneticsOptions
+    ):
+        self.cohort = cohort = Cohort(genotypes, people)
+        self.people, self.options = genotypes.people[people], options
+        self.reasons = filter_variants(cohort, options)
+        self.kept: Bools = self.reasons == 0
+        if not self.kept.any():
+            raise InputError(
+                f"No variant can be used among these {len(people):,} people: "
+                f"{left_out(self.reasons, options)}. See `min_frequency` and `max_missing`."
+            )
+        # Rare variants are noisy once standardised, and sex chromosomes would make sex a factor.
+        common = self.kept & cohort.is_autosomal & (cohort.frequency >= 0.01 - 1e-12)
+        self.common: Bools = common if common.any() else self.kept
+        largest = min(len(people) - covariates.shape[1] - 4, int(self.common.sum()) - 1)
+        sizes = f"{len(people):,} people and {counted(self.common.sum(), 'common variant')}"
+        asked = rank_or_auto(options.rank, max(largest, 0), sizes)
+        wanted = (asked or 0) * (options.model is None)
+        self.structure: Structure = find_structure(cohort, self.common, wanted, options.seed)
+        self.is_one_chromosome = (
+            not cohort.chromosomes.any()
+            and plain_chromosome(genotypes.variants["chromosome"].iloc[0]) != "0"
+        )
+        self.is_region = self.common.sum() < FEWEST_JUDGED and self._is_linked()
+        if self.is_region:
+            self.structure = replace(self.structure, found=0)
+        count = self.structure.found if asked is None else asked
+        self.latent = self.structure.components[:, :count] * np.sqrt(len(people))
+        self.model: ModelFactors | None = None
+        if options.model is not None and count:
+            self.model = fit_factor_model(
+                cohort, self.structure, options.model, asked, options.seed
+            )
+            self.latent = self.model.latent
+        projection = Projection(np.hstack([covariates, self.latent]))
+        self.basis = np.column_stack([np.full(len(people), len(people) ** -0.5), projection.basis])
+        self.n_measured = 1 + int(np.sum(projection.kept < covariates.shape[1]))
+        self.segments = split_genome(cohort.chromosomes, self.common)
+        announce("Looking for relatives")
+        sides = halves(self.segments, self.common)
+        self.kinship: Kinship = kinship_left(cohort, self.common, sides, self.basis, options.seed)
+
+    @property
+    def rank(self) -> int:
+        return self.latent.shape[1]
+
+    def _is_linked(self) -> bool:
+        count, vectors = self.cohort.n_people, self.structure.components[:, : self.structure.found]
+        basis = np.column_stack([np.full(count, count**-0.5), vectors])
+        return is_linked(Adjusted.of(self.cohort, self.common, basis, np.zeros((count, 0))))
+
+    def refuse_duplicates(self, trait: Floats) -> None:
+        """The same person twice would pass for proof that the trait is wholly inherited."""
+        from scipy.spatial import KDTree
+
+        rng = np.random.default_rng([self.options.seed, 4])
+        weights = rng.standard_normal((len(self.common), 32), np.float32) * self.common[:, None]
+        images = self.cohort.combine(weights)
+        images -= self.basis @ (self.basis.T @ images)
+        points = np.column_stack([images / images.std(), 1e6 * trait / trait.std()])
+        if len(pairs := KDTree(points).query_pairs(1.2, output_type="ndarray")):
+            raise InputError(
+                f"{counted(len(pairs), 'pair')} of samples, such as "
+                f"{listed(self.people[pairs[0]])}, have the same genotypes and the same trait "
+                "value. Keep one of each."
+            )
