@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import HealthCheck, given, reject, settings
+from hypothesis import HealthCheck, assume, given, reject, settings
 from hypothesis import strategies as st
 from support import ENTRANCES, ROW_ANALYSES, words
 
@@ -158,6 +158,7 @@ def test_gwas(data, seed, method, adjusted):
         covariates = data[["x", "site"]] if adjusted else None
         effects = dc.gwas(counts, data["y"], covariates=covariates, method=method).effects
         tested = effects[effects["reason"] == ""]
+        assume(len(tested))
         nested = tested[["bound_low", "low", "estimate", "high", "bound_high"]].to_numpy()
         assert np.isfinite(nested[:, 1:-1]).all() and (nested[:, :-1] <= nested[:, 1:]).all()
         assert tested["p"].between(0, 1).all()

@@ -103,7 +103,9 @@ def test_a_gross_cell_in_a_cause_leaves_the_truth_in_its_bounds(family):
         options = {"family": family, "model": "factor_analysis"}
         result = dc.many_causes(world.data, **world.roles | options)
         effect = result.effects.loc[cause]
-        assert effect["bound_low"] <= world.effects[cause] <= effect["bound_high"]
+        assert (
+            -np.inf < effect["bound_low"] <= world.effects[cause] <= effect["bound_high"] < np.inf
+        )
         assert f"{cause} is in row 17" in verdict(result)
 
 

@@ -84,20 +84,23 @@ OF_TREATMENT = {
 }
 
 
-def covered(analyse, trouble, truth=1, runs=10):
-    rows = [analyse(confounded(seed, trouble)).effects.iloc[0] for seed in range(runs)]
-    return np.mean([row["low"] <= truth <= row["high"] for row in rows])
+def covered(analyse, trouble, truth=1, may_be_infinite=False):
+    rows = pd.concat(analyse(confounded(seed, trouble)).effects for seed in range(10))
+    assert may_be_infinite or np.isfinite(rows[["low", "high"]]).all(axis=None)
+    return np.mean((rows["low"] <= truth) & (truth <= rows["high"]))
 
 
 @pytest.mark.parametrize("trouble", ["heavy tails", "wild outcome", "five treated"])
 @pytest.mark.parametrize("name", OF_TREATMENT)
 def test_intervals_cover(name, trouble):
-    assert covered(OF_TREATMENT[name], trouble) >= 0.8
+    # Heavy noise in the measures leaves them weak instruments.
+    is_weak = trouble == "heavy tails" and name in ("control_outcomes", "proximal")
+    assert covered(OF_TREATMENT[name], trouble, may_be_infinite=is_weak) >= 0.8
 
 
 @pytest.mark.parametrize("name", ["control_outcomes", "proximal"])
 def test_one_wild_row_gives_no_confident_wrong_answer(name):
-    assert covered(OF_TREATMENT[name], "wild row") >= 0.8
+    assert covered(OF_TREATMENT[name], "wild row", may_be_infinite=True) >= 0.8
 
 
 def test_a_confounder_of_two_controls_alone():
@@ -111,7 +114,7 @@ def test_counts_are_not_extrapolated_to_where_no_row_is_untreated():
     def analyse(data):
         return dc.control_outcomes(data, treatment="t", outcome="events", controls=MEASURES, rank=1)
 
-    assert covered(analyse, "no overlap", truth=0) >= 0.8
+    assert covered(analyse, "no overlap", truth=0, may_be_infinite=True) >= 0.8
     assert "No positive weights balance the groups" in words(analyse(confounded(0, "no overlap")))
 
 
@@ -124,6 +127,7 @@ def test_the_bounds_of_many_causes_cover(trouble):
     assert_allclose(result.effects["naive"], naive.params[1:], rtol=1e-6)
     assert_allclose(result.effects["naive_se"], naive.bse[1:], rtol=1e-4)
     assert coverage(result, pd.Series(np.eye(6)[0], MEASURES), "bound_low", "bound_high") == 1
+    assert np.isfinite(result.effects.loc["c":, ["bound_low", "bound_high"]]).all(axis=None)
 
 
 @pytest.mark.parametrize("trouble", ["heavy tails", "wild row", 1e-5])

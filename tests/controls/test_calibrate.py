@@ -142,3 +142,7 @@ def test_the_command_reports_on_controls_alone(tmp_path, capsys):
     cli.main(["calibrate", str(path), "--negative-controls", "*", "--report", str(report)])
     assert capsys.readouterr().out == calibrated(TABLE[4:]).summary() + "\n"
     assert report.read_text(encoding="utf-8").count("<img") == 2
+
+
+def test_nothing_is_chosen():
+    assert not calibrated().choices.made()

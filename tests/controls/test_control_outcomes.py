@@ -11,7 +11,7 @@ from statsmodels.sandbox.regression.gmm import IV2SLS
 from support import assert_same_effects, coverage, words
 
 import deconfounder as dc
-from deconfounder.controls.outcomes.split_controls import Instruments, Rows
+from deconfounder.controls.outcomes.split_controls import Instruments, TwoGroups
 
 
 def runs(count, options=None, **setting):
@@ -45,10 +45,13 @@ def test_other_outcomes_are_weighted(outcome):
     )
 
 
-def test_weak_controls_give_wide_intervals():
-    results = list(runs(10, n_controls=6, rank=1, loading_sd=0.15))
+@pytest.mark.parametrize(("loading_sd", "are_finite"), [(0.15, False), (0.3, True)])
+def test_weak_controls_give_wide_intervals(loading_sd, are_finite):
+    results = list(runs(10, n_controls=6, rank=1, loading_sd=loading_sd))
+    weak = [r for r, _ in results if "weak, so the interval is widened" in words(r)]
+    assert len(weak) >= 5
+    assert any(np.isfinite(r.effects["low"].item()) for r in weak) == are_finite
     assert np.mean([coverage(*run) for run in results]) >= 0.9
-    assert "weak, so the interval is widened" in words(results[0][0])
 
 
 def test_two_controls_give_two_stage_least_squares():
@@ -73,7 +76,7 @@ def test_the_robust_set_covers_at_its_level_with_weak_instruments():
     for _ in range(600):
         hidden = rng.normal(size=(400, 1))
         target = rng.logistic(hidden[:, 0]) > 0
-        rows = Rows(
+        rows = TwoGroups(
             y=2 * hidden[:, 0] + rng.normal(size=400),
             target=target,
             covariates=hidden[:, :0],
@@ -175,7 +178,7 @@ def test_a_thin_treated_group_is_not_trusted_with_its_own_variance(trouble):
         row = dc.control_outcomes(
             data, treatment="treatment", outcome="outcome", controls="control_*", rank=1, **options
         ).effects.iloc[0]
-        covered.append(row["low"] <= 0 <= row["high"])
+        covered.append(-np.inf < row["low"] <= 0 <= row["high"] < np.inf)
     assert np.mean(covered) >= 0.9
 
 
@@ -193,3 +196,21 @@ def test_controls_of_no_strength_widen_the_average_effect_too():
     assert result.overlap["instrument_strength"].iloc[0] == 0
     low, high = result.average_effects.loc["average", ["low", "high"]]
     assert -np.inf < low < simulation.effects.iloc[0] < high
+
+
+@pytest.mark.parametrize(
+    ("outcome", "adjustment"), [("real", "regression"), ("count", "weighting")]
+)
+def test_choices_can_be_passed_back(outcome, adjustment):
+    result, _ = next(runs(1, outcome=outcome))
+    model, rank, weights = (choice.value for choice in result.choices.made().values())
+    assert (model, rank, weights) == ("factor_analysis", 3, adjustment)
+    given, _ = next(runs(1, {"model": model, "rank": rank, "adjustment": weights}, outcome=outcome))
+    assert_same_effects(given, result, rtol=1e-3)
+    assert not given.choices.made()
+
+
+def test_the_chosen_rank_is_the_one_used_when_no_factor_is_found():
+    result, _ = next(runs(1, loading_sd=0))
+    assert result.choices.rank.value == result.rank == 1
+    assert "finds 0 factors" in result.choices.rank.reason

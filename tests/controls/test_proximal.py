@@ -93,6 +93,13 @@ def test_intervals_cover_with_weak_proxies_where_the_usual_ones_fail():
     assert ((rows["estimate"] - 1).abs() <= 1.96 * rows["se"]).mean() < 0.75
 
 
+def test_finite_intervals_cover_with_weak_proxies():
+    results = [fitted(dc.simulate.proximal(500, strength=0.45, seed=s)) for s in range(40)]
+    rows = pd.concat(r.effects for r in results if "proxies are weak" in words(r))
+    rows = rows[np.isfinite(rows["low"])]
+    assert len(rows) >= 20 and ((rows["low"] <= 1) & (rows["high"] >= 1)).mean() >= 0.9
+
+
 def test_spare_proxies_leave_a_finite_interval_that_the_rank_narrows():
     simulation = dc.simulate.proximal(n_proxies=3)
     wide, narrow = (fitted(simulation, rank=rank).effects.iloc[0] for rank in ("auto", 1))
@@ -149,4 +156,15 @@ def test_a_gross_covariate_leaves_the_other_rows_interval_inside(seed):
         dc.proximal(d, treatment="t", outcome="y", **roles).effects.iloc[0]
         for d in (data, data[1:])
     )
-    assert found["low"] <= rest["low"] + 1e-3 and found["high"] >= rest["high"] - 1e-3
+    assert -np.inf < found["low"] <= rest["low"] + 1e-3
+    assert np.inf > found["high"] >= rest["high"] - 1e-3
+
+
+def test_choices_are_recorded_unless_given():
+    simulation = dc.simulate.proximal(rank=2)
+    result = fitted(simulation)
+    given = fitted(simulation, **{name: c.value for name, c in result.choices.made().items()})
+    assert list(result.choices.made()) == ["rank", "errors"] and not given.choices.made()
+    assert_same_effects(given, result)
+    spare = fitted(dc.simulate.proximal(n_proxies=3)).choices.rank
+    assert spare.value == 1 and "instruments all 3" in spare.reason

@@ -95,6 +95,8 @@ def test_a_released_file_keeps_the_published_method(tmp_path):
 def test_too_low_a_rank_widens_the_intervals():
     runs = [run(seed, {"rank": 1}, n_outcomes=20, effects="sparse") for seed in range(4)]
     assert np.mean([coverage(*each) for each in runs]) >= 0.6
+    enough = run(0, {"rank": 2}, n_outcomes=20, effects="sparse")[0]
+    assert runs[0][0].effects["se"].mean() > 2 * enough.effects["se"].mean()
 
 
 def test_the_rank_of_many_outcomes_is_not_raised_by_their_unequal_noise():
@@ -226,10 +228,28 @@ def test_an_outcome_made_of_others_inherits_what_is_said_of_them():
     result = dc.many_outcomes(data, treatment="treatment", outcomes="outcome_*", r2=0.6)
     same = result.contrast({"outcome_3": 0.5, "outcome_copy": 0.25}).iloc[0]
     assert same["se"] == pytest.approx(result.effects.loc["outcome_3", "se"])
-    exposed = result.assuming(whole_residual="outcome_3").effects["high"]
-    assert exposed["outcome_copy"] == pytest.approx(2 * exposed["outcome_3"])
+    own = result.assuming(whole_residual="outcome_3").effects["high"]
+    assert own["outcome_copy"] == pytest.approx(2 * own["outcome_3"])
     once, twice = (
         result.assuming(null_outcomes=each) for each in ("outcome_3", ["outcome_3", "outcome_copy"])
     )
     assert_allclose(*(each.effects[["estimate", "bound_high"]] for each in (once, twice)))
     assert once.effects.loc["outcome_copy", "high"] == 0
+
+
+def test_choices_can_be_passed_back_and_follow_the_assumptions():
+    world = dc.simulate.many_outcomes(n_outcomes=40, r2=0.4, effects="sparse")
+    result = dc.many_outcomes(world.data, **world.roles)
+    choices = result.choices
+    assert set(choices.made()) == {"rank", "errors", "strength"} and choices.rank.value == 2
+    assert choices.strength.value == result.strength.loc["assumed", "r2"] > 0.3
+    assert "upper 95% limit" in choices.strength.reason
+    assert result.assuming(method="published").choices.strength.value == 0.1
+    with_null = result.assuming(null_outcomes="outcome_1", method="published")
+    assert with_null.choices.strength.value == with_null.strength.loc["total", "r2"] > 0.1
+    assert result.assuming(r2=0.2).choices.made() == {
+        "rank": choices.rank,
+        "errors": choices.errors,
+    }
+    given = dc.many_outcomes(world.data, **world.roles, rank=2, errors="robust", r2=0.2)
+    assert not given.choices.made()

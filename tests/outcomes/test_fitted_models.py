@@ -156,7 +156,10 @@ def test_other_products_and_chance_ones_are_covariates():
     pair = DATA.groupby("t").head(1).index
     data = DATA.assign(z=DATA["age"] * DATA["b"], rare=1.0 * DATA.index.isin(pair))
     data["rarer"] = data["rare"] * data["t"]
-    dc.sensitivity(data, treatment="t", outcome="y", covariates=["age", "b", "z", "rare", "rarer"])
+    right = "age + b + z + rare + rarer"
+    result = dc.sensitivity(data, treatment="t", outcome="y", covariates=right.split(" + "))
+    expected = smf.ols(f"y ~ t + {right}", data).fit().params["t"]
+    assert result.effects["naive"].item() == pytest.approx(expected)
 
 
 def test_published_estimates_with_an_interaction_are_refused():

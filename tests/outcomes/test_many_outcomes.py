@@ -145,8 +145,8 @@ def test_a_contrast_is_the_analysis_of_the_combined_outcome(simulation, simulate
     alone = dc.many_outcomes(data, treatment="treatment", outcomes=["gap"], **options).effects.iloc[
         0
     ]
-    exposed = simulated.assuming(whole_residual=["outcome_3", "outcome_4"], **options)
-    contrast = exposed.contrast({"outcome_3": 1, "outcome_4": -2}).loc["outcome_3 - 2 outcome_4"]
+    own = simulated.assuming(whole_residual=["outcome_3", "outcome_4"], **options)
+    contrast = own.contrast({"outcome_3": 1, "outcome_4": -2}).loc["outcome_3 - 2 outcome_4"]
     assert_allclose(contrast[:5], alone[:5], rtol=1e-4)
     assert_allclose(contrast[5:7], alone[5:7], atol=0.5 * alone["naive_se"])
 

@@ -193,3 +193,16 @@ def test_a_hundred_thousand_fixed_effects_are_absorbed():
     )
     dt, dy = t[::2] - t[1::2], y[::2] - y[1::2]
     assert result.effects["naive"].iloc[0] == pytest.approx(dt @ dy / (dt @ dt))
+
+
+def test_choices_can_be_passed_back_and_follow_the_assumptions():
+    roles = {"treatment": "t", "outcome": "y", "covariates": "age"}
+    result = dc.sensitivity(survey(), **roles)
+    errors, strength = result.choices.errors, result.choices.strength
+    assert "strongest measured covariate" in strength.reason
+    given = dc.sensitivity(survey(), **roles, errors=errors.value, r2=strength.value)
+    assert_same_effects(given, result)
+    assert not given.choices.made()
+    assert result.assuming(benchmark="age").choices.made() == {"errors": errors}
+    published = from_estimates(0.5, se=0.125, df=100).choices
+    assert list(published.made()) == ["strength"] and published.strength.value == 0.1

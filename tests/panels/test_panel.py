@@ -275,3 +275,19 @@ def test_factors_that_the_gaps_leave_unsettled_are_reported():
     sparse = data[(data["unit"] == "T") | (np.random.default_rng(2).random(len(data)) > 0.3)]
     assert "stopped before it converged" in words(run(sparse, "factor", rank=2))
     assert "converged" not in words(run(data.drop(3), "factor", rank=1))
+
+
+def test_choices_are_recorded_unless_given(tmp_path):
+    world = dc.simulate.panel(20, 20)
+    factor = dc.panel(world.data, **world.roles, method="factor")
+    made = {name: choice.value for name, choice in factor.choices.made().items()}
+    assert made == {"rank": factor.rank, "inference": "placebo"}
+    given = dc.panel(world.data, **world.roles, method="factor", **made)
+    assert_same_effects(given, factor)
+    assert not given.choices.made()
+    (blend := dc.panel(world.data, **world.roles)).save(tmp_path / "saved")
+    assert blend.choices.method.value == "blend" and blend.choices.method.reason in words(blend)
+    assert dc.load(tmp_path / "saved").choices == blend.choices
+    assert run(clean(), "auto").choices.method.value == "sdid"
+    crowded = run(flagged(range(9, 13), "T|A|B")(clean()), "did").choices.inference
+    assert crowded.value == "bootstrap" and "donors are too few" in crowded.reason

@@ -13,7 +13,6 @@ from deconfounder.data.study import Study
 from deconfounder.numerics.arrays import Floats, Ints
 from deconfounder.numerics.folds import stable_order
 from deconfounder.numerics.glm import fit_glm
-from deconfounder.report.page import Table
 
 _MOST_LOGISTIC_ROWS = 20_000
 _MOST_LOGISTIC_COLUMNS = 60
@@ -173,18 +172,3 @@ def _observed_odds(study: Study, subsets: list[Ints], aside: Ints) -> list[float
 
     full = log_odds(kept[:0])
     return [float(np.exp(min(np.quantile(np.abs(full - log_odds(s)), 0.95), 700))) for s in subsets]
-
-
-def benchmark_table(frame: pd.DataFrame) -> Table:
-    caption = "`r2` is the strength of a confounder that is as strong as the covariate"
-    caption += (
-        ", and `odds` the same as a factor on the odds of treatment." if "odds" in frame else "."
-    )
-    if "odds_observed" in frame:
-        caption += (
-            " `odds_observed` is how far leaving the covariate out of a logistic model moves the "
-            "odds, for 95% of rows."
-        )
-    return Table(
-        name="benchmarks", title="Measured covariates as benchmarks", frame=frame, caption=caption
-    )

@@ -1,14 +1,21 @@
 """How strongly the hidden confounders may drive the treatment, as the user states it."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from deconfounder.confounding.benchmarks import benchmark_members, group_name
+from deconfounder.confounding.benchmarks import (
+    benchmark_members,
+    group_name,
+    measure_benchmarks,
+    prevalence_of,
+)
 from deconfounder.confounding.scales import odds_to_r2, r2_to_odds, radius_to_r2, squared_radius
 from deconfounder.data.arguments import number
 from deconfounder.data.names import Name, as_names
+from deconfounder.data.study import Study
 from deconfounder.errors import InputError
 from deconfounder.numerics.arrays import Floats
 from deconfounder.report.formatting import cell
@@ -21,7 +28,7 @@ DEFAULT_RANGE = (0.1, 0.9)
 @dataclass(frozen=True, kw_only=True)
 class Strength:
     r2: float
-    source: str  # where the number came from, as a clause
+    source: str = ""  # a clause, which the page writes; only odds leave no other trace
     is_default: bool = False
     benchmark: Name = None
     multiples: tuple[float, ...] = ()
@@ -48,6 +55,16 @@ class Scale:
     strongest: float
     redundant: tuple[Name, ...] = ()  # covariates with no strength of their own
 
+    @classmethod
+    def of(cls, study: Study, benchmark: object, outcome: Floats | None = None) -> Self:
+        frame, strongest, redundant = measure_benchmarks(study, benchmark, outcome)
+        return cls(
+            prevalence=prevalence_of(study),
+            benchmarks=frame,
+            strongest=strongest,
+            redundant=redundant,
+        )
+
     def resolve(
         self,
         r2: float | None,
@@ -60,25 +77,15 @@ class Scale:
             benchmark = [] if current.benchmark is None else [current.benchmark]
         require_one_strength(r2, odds, benchmark, multiple)
         if r2 is not None:
-            return Strength(r2=float(r2), source="the figure given")
+            return Strength(r2=float(r2))
         if odds is not None:
             if self.prevalence is None:
                 raise InputError("`odds` needs a treatment with two values. For a dose, give `r2`.")
             return Strength(r2=odds_to_r2(odds, self.prevalence), source="from the odds given")
         if as_names(benchmark):
             return self._of_benchmark(benchmark, multiple)
-        if current:
-            return current
-        low, high = DEFAULT_RANGE
-        source = "the default: that of the strongest measured covariate"
-        if not low <= self.strongest <= high:
-            source = "the default" + (
-                ", and more than any measured covariate" if len(self.benchmarks) else ""
-            )
-        if self.strongest > high:
-            source = "the most that the default allows, though a measured covariate is stronger"
-        return Strength(
-            r2=float(np.clip(self.strongest, low, high)), source=source, is_default=True
+        return current or Strength(
+            r2=float(np.clip(self.strongest, *DEFAULT_RANGE)), is_default=True
         )
 
     def _of_benchmark(self, benchmark: object, multiple: object) -> Strength:
@@ -101,13 +108,8 @@ class Scale:
                 f"No confounder can be {too_many[0]:g} times as strong as {name!r}: it would "
                 f"explain all of the treatment. The multiple must be below {1 / each:.3g}."
             )
-        times = "" if multiples[-1] == 1 else f"{multiples[-1]:g} times "
-        return Strength(
-            r2=multiples[-1] * each,
-            source=f"{times}as strong as {name}",
-            benchmark=name,
-            multiples=() if multiple is None else tuple(multiples),
-        )
+        stated = () if multiple is None else tuple(multiples)
+        return Strength(r2=multiples[-1] * each, benchmark=name, multiples=stated)
 
     def phrase(self, r2: float) -> str:
         if self.prevalence is None:
@@ -124,11 +126,14 @@ class Scale:
         )
         return pd.concat([frame, odds.add_suffix("_odds")], axis=1)
 
+    def frame(self, r2: Floats, index: list[str] | None = None) -> pd.DataFrame:
+        """These strengths on each scale that the treatment has."""
+        return self.with_odds(pd.DataFrame({"r2": r2}, index)).rename(columns={"r2_odds": "odds"})
+
     def steps(self, assumed: float) -> pd.DataFrame:
         """Strengths at which to draw the bounds, closer together near zero."""
         top = max(float(radius_to_r2(3 * squared_radius(assumed))), 0.02)
-        frame = pd.DataFrame({"r2": steps_up_to(top, assumed)})
-        return self.with_odds(frame).rename(columns={"r2_odds": "odds"})
+        return self.frame(steps_up_to(top, assumed))
 
     def marks(self, assumed: float) -> pd.DataFrame:
         return pd.concat([pd.DataFrame({"r2": [assumed]}, ["assumed"]), self.benchmarks[["r2"]]])

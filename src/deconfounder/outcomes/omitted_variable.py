@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from deconfounder.confounding.scales import radius_to_r2, squared_radius
-from deconfounder.numerics.arrays import Bools, Floats
+from deconfounder.numerics.arrays import Bools, Floats, signs
 from deconfounder.numerics.regression import critical_t
 from deconfounder.numerics.roots import first_crossing
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Estimates:
     naive: Floats
     classical: Floats  # the bias depends on this standard error, whichever one intervals use
@@ -50,6 +50,19 @@ class Estimates:
         peak = np.where(self.robust, 1.0, bias**2 / (bias**2 + margin**2))
         worst = np.minimum(peak, r2_outcome)
         return self.bias(r2, worst) + critical * self.adjusted_se(r2, worst)
+
+    def bounds(self, r2: float, r2_outcome: float, level: float) -> Floats:
+        margin = self.worst_margin(r2, r2_outcome, level)
+        return np.array([self.naive - margin, self.naive + margin])
+
+    def adjusted(
+        self, r2: Floats | float, r2_outcome: Floats | float, level: float
+    ) -> dict[str, Floats]:
+        """The regression that has this confounder too, if the bias is away from zero."""
+        estimate = self.naive - signs(self.naive) * self.bias(r2, r2_outcome)
+        se = self.adjusted_se(r2, r2_outcome)
+        margin = self.critical(level) * se
+        return {"estimate": estimate, "se": se, "low": estimate - margin, "high": estimate + margin}
 
     def robustness(self, level: float) -> dict[str, Floats]:
         """The least strengths that reach zero: equal on both sides (rv), or any outcome (xrv)."""

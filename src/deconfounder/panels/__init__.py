@@ -47,11 +47,22 @@ def panel(
         For the factor method, the number of factors, or auto to choose it by placebo error.
     inference
         Where intervals come from. auto suits the number of treated units.
+
+    Returns
+    -------
+    PanelResult
+        The average effect on the treated, its course over time, the weights and the placebos.
+
+    Examples
+    --------
+    >>> world = dc.simulate.panel(10, 20)
+    >>> dc.panel(world.data, **world.roles, method="sdid").choices.inference.value
+    'placebo'
     """
     from deconfounder.data.arguments import level_and_seed, one_of
     from deconfounder.graph.consult import consult
     from deconfounder.panels.fitting import fit_panel
-    from deconfounder.panels.page import describe
+    from deconfounder.panels.page import choices_page, describe
     from deconfounder.panels.reading import read_panel
     from deconfounder.panels.result import PanelResult
     from deconfounder.report.progress import showing_progress
@@ -68,4 +79,5 @@ def panel(
         fit = fit_panel(
             table, "entropy" if method == "published" else method, rank, inference, seed
         )
-        return plan.noted(PanelResult(page=describe(table, fit, level), rank=fit.rank))
+        page = describe(table, fit, level).joined(choices_page(fit, rank, inference))
+        return plan.noted(PanelResult(page=page, rank=fit.rank))

@@ -41,17 +41,15 @@ class Synthetic:
 
 Estimator = Callable[[Design], Synthetic]
 # From the donors, the treated units' early periods and their start: unit and time weights.
-Weighing = Callable[[Floats, Floats, int], tuple[Floats, Floats]]
+Weighting = Callable[[Floats, Floats, int], tuple[Floats, Floats]]
 
 
-def by_cohort(weigh: Weighing) -> Estimator:
+def by_cohort(weigh: Weighting) -> Estimator:
     """Units that start together share their weights."""
 
     def estimate(design: Design) -> Synthetic:
-        units, times = (
-            np.zeros((len(design.starts), len(design.donors))),
-            np.zeros(design.treated.shape),
-        )
+        units = np.zeros((len(design.starts), len(design.donors)))
+        times = np.zeros(design.treated.shape)
         for start in set(design.starts.tolist()):
             cohort = design.starts == start
             units[cohort], times[cohort, :start] = weigh(
@@ -82,9 +80,8 @@ def synthetic_control(donors: Floats, early: Floats, start: int) -> tuple[Floats
 def synthetic_did(donors: Floats, early: Floats, start: int) -> tuple[Floats, Floats]:
     """Arkhangelsky, Athey, Hirshberg, Imbens and Wager (2021), with their penalty."""
     gaps = (donors[:, :start] - early.mean(axis=0)).T
-    return simplex_weights(gaps - gaps.mean(axis=0), _penalty(donors, early, start)), _time_weights(
-        donors, start
-    )
+    units = simplex_weights(gaps - gaps.mean(axis=0), _penalty(donors, early, start))
+    return units, _time_weights(donors, start)
 
 
 def _penalty(donors: Floats, early: Floats, start: int) -> float:
@@ -99,12 +96,11 @@ def _time_weights(donors: Floats, start: int) -> Floats:
 
 
 def recent_did(donors: Floats, early: Floats, start: int) -> tuple[Floats, Floats]:
-    """Synthetic DID whose unit weights heed the latest periods most, for series that wander."""
+    """Synthetic DID whose unit weights discount the earlier periods, for series that wander."""
     gaps, times = (donors[:, :start] - early.mean(axis=0)).T, _time_weights(donors, start)
-    heed = 0.75 ** np.arange(start)[::-1, None]
-    return simplex_weights(
-        (gaps - times @ gaps) * np.sqrt(heed / heed.mean()), _penalty(donors, early, start)
-    ), times
+    discount = 0.75 ** np.arange(start)[::-1, None]
+    gaps = (gaps - times @ gaps) * np.sqrt(discount / discount.mean())
+    return simplex_weights(gaps, _penalty(donors, early, start)), times
 
 
 def ridge_corrected(donors: Floats, early: Floats, start: int) -> tuple[Floats, Floats]:
@@ -115,20 +111,16 @@ def ridge_corrected(donors: Floats, early: Floats, start: int) -> tuple[Floats, 
     units, times = synthetic_did(donors, early, start)
     before = donors[:, :start] - donors[:, :start].mean(axis=0)
     rest = donors[:, start:].mean(axis=1) - donors[:, start:].mean() - before @ times
-    left, spread, right = np.linalg.svd(before - (before @ times)[:, None], full_matrices=False)
-    if not spread[0] > 0:
+    left, singular, right = np.linalg.svd(before - (before @ times)[:, None], full_matrices=False)
+    if not singular[0] > 0:
         return units, times
     # The penalty with the least leave-one-out error.
-    kept = spread**2 / (spread**2 + spread[0] ** 2 * np.geomspace(1e-4, 1e2, 13)[:, None])
-    errors = (rest - kept * (rest @ left) @ left.T) / np.maximum(
-        1 - kept @ left.T**2 - 1 / len(rest), 1e-6
-    )
-    change = (
-        kept[np.argmin((errors**2).sum(axis=1))]
-        * (rest @ left)
-        / np.maximum(spread, 1e-12 * spread[0])
-        @ right
-    )
+    penalties = singular[0] ** 2 * np.geomspace(1e-4, 1e2, 13)[:, None]
+    shrinkage = singular**2 / (singular**2 + penalties)
+    residuals = rest - shrinkage * (rest @ left) @ left.T
+    errors = residuals / np.maximum(1 - shrinkage @ left.T**2 - 1 / len(rest), 1e-6)
+    best = shrinkage[np.argmin((errors**2).sum(axis=1))]
+    change = best * (rest @ left) / np.maximum(singular, 1e-12 * singular[0]) @ right
     return units, times + change - change.sum() * times
 
 
@@ -225,9 +217,7 @@ def factor_estimator(rank: int) -> Estimator:
 def blend(estimators: list[Estimator], shares: Floats) -> Estimator:
     def estimate(design: Design) -> Synthetic:
         parts = [
-            (share, estimator(design))
-            for estimator, share in zip(estimators, shares, strict=True)
-            if share
+            (s, estimator(design)) for estimator, s in zip(estimators, shares, strict=True) if s
         ]
         names = ("outcomes", "unit_weights", "time_weights")
         outcomes, units, times = (

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from deconfounder.data.arguments import rank_or_auto
 from deconfounder.errors import InputError
@@ -11,33 +12,51 @@ from deconfounder.numerics.blocks import serial_blas
 from deconfounder.numerics.projection import Projection
 from deconfounder.numerics.regression import regress
 from deconfounder.panels import estimators, resampling
+from deconfounder.panels.diagnostics import (
+    Shortage,
+    TimePlacebo,
+    dominant_cells,
+    leave_one_out,
+    placebo_in_time,
+)
 from deconfounder.panels.estimators import Design, Estimator, Synthetic, by_cohort
 from deconfounder.panels.reading import Panel
 from deconfounder.panels.uncertainty import Uncertainty, measure_uncertainty
 from deconfounder.report.progress import announce
-from deconfounder.wording import counted, listed, named, percent
+from deconfounder.wording import counted, listed
 
-_WEIGHING = {
-    "sc": ("Synthetic control", estimators.synthetic_control),
-    "sdid": ("Synthetic difference in differences", estimators.synthetic_did),
-    "entropy": ("Weights of maximum entropy", estimators.maximum_entropy),
+_WEIGHTINGS = {
+    "sc": estimators.synthetic_control,
+    "sdid": estimators.synthetic_did,
+    "entropy": estimators.maximum_entropy,
 }
 _ALLOW_GAPS = ("did", "factor")
+
+
+@dataclass(frozen=True, eq=False)
+class CovariateAdjustment:
+    outcomes: Floats  # less the covariates' part
+    kept: Ints  # the covariates that vary enough among the donors
+    converged: bool = True
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class PanelFit:
     method: str
-    description: str
     rank: int | None
+    shares: Floats | None  # of each estimator, in the blend that auto chose
     donors: Ints  # positions among the units
     treated: Ints
-    design: Design  # of the outcomes less the covariates' part
-    estimator: Estimator
+    adjustment: CovariateAdjustment
+    design: Design  # of the adjusted outcomes
     synthetic: Synthetic
     naive: tuple[float, float]
     uncertainty: Uncertainty
-    notes: list[str]
+    weights: pd.Series  # of the donors over all treated cells, the heaviest first
+    time_weights: Floats
+    without: pd.Series  # the estimate without each of the heaviest donors
+    in_time: TimePlacebo | Shortage
+    dominant_cells: list[Ints]
 
 
 def _split_units(panel: Panel, method: str) -> tuple[Ints, Ints]:
@@ -55,14 +74,10 @@ def _split_units(panel: Panel, method: str) -> tuple[Ints, Ints]:
             f"{counted(len(donors), 'unit')} never treated, and placebos need 3. Add some, or end "
             "the data before the last units start."
         )
-    needed = 1 if method == "did" else 2
+    needed, period = 1 if method == "did" else 2, "pre-treatment period"
     for unit in treated:
         if (early := np.sum(~missing[unit, : panel.starts[unit]])) < needed:
-            has = (
-                f"only {counted(early, 'pre-treatment period')}"
-                if early
-                else "no pre-treatment period"
-            )
+            has = f"only {counted(early, period)}" if early else f"no {period}"
             raise InputError(
                 f"Unit {listed([panel.units[unit]])} has {has}, and this method needs {needed}. "
                 "Leave it out."
@@ -103,15 +118,14 @@ def _naive(panel: Panel) -> tuple[float, float]:
         )
     is_clustered = flags.any(axis=1).sum() > 1
     slopes = regress(treatment, y, projection, np.nonzero(seen)[0] if is_clustered else None).slopes
-    return float(slopes.estimate[0]), float(
-        (slopes.robust if is_clustered else slopes.classical)[0]
-    )
+    se = slopes.robust if is_clustered else slopes.classical
+    return float(slopes.estimate[0]), float(se[0])
 
 
-def _adjusted(panel: Panel, donors: Ints, rank: int) -> tuple[Floats, list[str]]:
+def _adjusted(panel: Panel, donors: Ints, rank: int) -> CovariateAdjustment:
     """The outcomes less the covariates' part, fitted among the donors beside any factors."""
     if not panel.covariate_names:
-        return panel.outcomes, []
+        return CovariateAdjustment(panel.outcomes, donors[:0])
     y, x = panel.outcomes[donors], panel.covariates[donors]
     seen = ~np.isnan(y)
     kept = _two_way(seen, x[seen]).kept
@@ -130,50 +144,27 @@ def _adjusted(panel: Panel, donors: Ints, rank: int) -> tuple[Floats, list[str]]
         slopes, before = solver @ (y - fitted)[seen], slopes
         if np.allclose(slopes, before, rtol=1e-7, atol=0):
             break
-    notes = (
-        [f"Adjusted for {named(panel.covariate_names[at] for at in kept)}."] if len(kept) else []
+    last_step = np.std(x[seen][:, kept] @ (slopes - before))
+    is_moving = last_step > 1e-5 * np.std(projection.residuals(y[seen][:, None]))
+    return CovariateAdjustment(
+        panel.outcomes - panel.covariates[..., kept] @ slopes, kept, not is_moving
     )
-    if np.std(x[seen][:, kept] @ (slopes - before)) > 1e-5 * np.std(
-        projection.residuals(y[seen][:, None])
-    ):
-        notes.append(
-            "The covariates' slopes had not settled when their fit stopped: the factors can nearly "
-            "stand in for them. Try a lower `rank`, or leave them out."
-        )
-    if dropped := [name for at, name in enumerate(panel.covariate_names) if at not in kept]:
-        notes.append(
-            "Dropped, since among the donors they vary only by unit, by period or with other "
-            f"covariates: {named(dropped)}."
-        )
-    return panel.outcomes - panel.covariates[..., kept] @ slopes, notes
 
 
 def _estimator(
     design: Design, method: str, rank: int | None, seed: int
-) -> tuple[Estimator, str, int | None]:
-    if method in _WEIGHING:
-        return by_cohort(_WEIGHING[method][1]), _WEIGHING[method][0], None
+) -> tuple[Estimator, Floats | None, int | None]:
+    """With the shares of a blend, and the rank of any factor estimator."""
+    if method in _WEIGHTINGS:
+        return by_cohort(_WEIGHTINGS[method]), None, None
     if method == "did":
-        return estimators.factor_estimator(0), "Difference in differences", None
+        return estimators.factor_estimator(0), None, None
     announce("Choosing by placebos")
     if method == "factor":
         rank = resampling.choose_factor_rank(design, seed) if rank is None else rank
-        return (
-            estimators.factor_estimator(rank),
-            f"The factor estimator, with {counted(rank, 'factor')}",
-            rank,
-        )
+        return estimators.factor_estimator(rank), None, rank
     estimator, shares, rank = resampling.choose_blend(design, seed)
-    names = (
-        "synthetic difference in differences",
-        "its ridge correction",
-        "its fit to recent periods",
-        f"the factor estimator with {counted(rank, 'factor')}",
-    )
-    parts = [
-        f"{name} ({percent(share)})" for name, share in zip(names, shares, strict=True) if share
-    ]
-    return estimator, f"Chosen by placebo error: {named(parts)}", rank if shares[-1] else None
+    return estimator, shares, rank if shares[-1] else None
 
 
 def fit_panel(panel: Panel, method: str, rank: object, inference: str, seed: int) -> PanelFit:
@@ -187,37 +178,43 @@ def fit_panel(panel: Panel, method: str, rank: object, inference: str, seed: int
     design = design_of(panel.outcomes)
     if not design.after.any():
         raise InputError("No treated unit has an outcome after its start.")
-    if (apart := resampling.unlinked(design)).any():
+    if (apart := resampling.disconnected(design)).any():
         raise InputError(
             f"No chain of donors that overlap in time joins the periods of "
             f"{listed(panel.units[treated[apart]])}, so the trend between them is unknown. Add "
             "donors that span them."
         )
-    given = rank_or_auto(
-        rank,
-        resampling.largest_factor_rank(design),
-        "the donors and the shortest pre-treatment period",
-    )
+    limits = "the donors and the shortest pre-treatment period"
+    given = rank_or_auto(rank, resampling.largest_factor_rank(design), limits)
     with serial_blas():
-        outcomes, notes = _adjusted(panel, donors, 0)
-        estimator, description, chosen = _estimator(design_of(outcomes), method, given, seed)
+        adjustment = _adjusted(panel, donors, 0)
+        estimator, shares, chosen = _estimator(design_of(adjustment.outcomes), method, given, seed)
         if method == "factor" and chosen:
-            outcomes, notes = _adjusted(panel, donors, chosen)
-        design = design_of(outcomes)
+            adjustment = _adjusted(panel, donors, chosen)
+        design = design_of(adjustment.outcomes)
         synthetic = estimator(design)
         if not chosen and np.isnan(design.donors).any():
             synthetic = replace(synthetic, unit_weights=estimators.did_weights(design))
+        cells = design.after.sum(axis=1) / design.after.sum()
+        weights, names = cells @ synthetic.unit_weights, panel.units[donors]
+        order = np.lexsort((donors, -weights.round(12)))
         announce("Running placebos")
+        naive, uncertainty = _naive(panel), measure_uncertainty(design, estimator, inference, seed)
+        without = leave_one_out(design, estimator, weights, order)
         return PanelFit(
             method=method,
-            description=description,
             rank=chosen,
+            shares=shares,
             donors=donors,
             treated=treated,
+            adjustment=adjustment,
             design=design,
-            estimator=estimator,
             synthetic=synthetic,
-            naive=_naive(panel),
-            uncertainty=measure_uncertainty(design, estimator, inference, seed),
-            notes=notes,
+            naive=naive,
+            uncertainty=uncertainty,
+            weights=pd.Series(weights[order], names[order], name="weight"),
+            time_weights=(cells @ synthetic.time_weights)[: design.starts.max()],
+            without=pd.Series(list(without.values()), names[list(without)], float, "estimate"),
+            in_time=placebo_in_time(design, estimator, chosen or 0),
+            dominant_cells=dominant_cells(panel),
         )

@@ -1,4 +1,4 @@
-"""Placebo and bootstrap runs of an estimator, and the choices that placebos settle."""
+"""Placebo and bootstrap runs of an estimator, and the choices that are made by placebos."""
 
 from collections.abc import Iterator
 
@@ -20,7 +20,6 @@ from deconfounder.panels.estimators import (
 )
 
 DRAWS = 100
-_MOST_SINGLE_PLACEBOS = 500
 _MOST_TUNING_PLACEBOS = 60
 _MOST_FACTORS = 5
 
@@ -32,12 +31,14 @@ def _placebo(design: Design, chosen: Ints, like: Ints) -> Design:
 
 
 def single_placebos(
-    design: Design, rng: np.random.Generator, most: int = _MOST_SINGLE_PLACEBOS
+    design: Design, rng: np.random.Generator, most: int
 ) -> Iterator[tuple[int, Design]]:
-    """Each donor in turn as the treated unit, with the treated units' starts in rotation."""
+    """Each usable donor as the treated unit, with the treated units' starts in rotation."""
     treated = np.argsort(design.starts, kind="stable")
     for turn, donor in enumerate(np.sort(rng.permutation(len(design.donors))[:most])):
-        yield int(donor), _placebo(design, np.array([donor]), treated[[turn % len(treated)]])
+        placebo = _placebo(design, np.array([donor]), treated[[turn % len(treated)]])
+        if is_usable(placebo):
+            yield int(donor), placebo
 
 
 def group_placebos(design: Design, rng: np.random.Generator) -> Iterator[Design]:
@@ -61,7 +62,7 @@ def bootstraps(design: Design, rng: np.random.Generator) -> Iterator[Design]:
         yield Design(design.donors[donors], design.treated[treated], design.starts[treated])
 
 
-def unlinked(design: Design) -> Bools:
+def disconnected(design: Design) -> Bools:
     """The treated units with two periods that no chain of overlapping donors joins."""
     if not (missing := np.isnan(design.donors)).any():
         return np.zeros(len(design.starts), dtype=bool)
@@ -79,22 +80,15 @@ def is_usable(design: Design) -> bool:
         design.before.any(axis=1).all()
         and design.after.any()
         and (~np.isnan(design.donors)).any(axis=0).all()
-        and not unlinked(design).any()
+        and not disconnected(design).any()
     )
 
 
 def _tuning_errors(design: Design, estimators: list[Estimator], seed: int) -> Floats:
     """(placebos, estimators)"""
-    placebos = [
-        p
-        for _, p in single_placebos(
-            design, np.random.default_rng([seed, 15]), _MOST_TUNING_PLACEBOS
-        )
-        if is_usable(p)
-    ]
-    return np.array(
-        [[estimator(p).effect(p) for estimator in estimators] for p in placebos]
-    ).reshape(-1, len(estimators))
+    placebos = single_placebos(design, np.random.default_rng([seed, 15]), _MOST_TUNING_PLACEBOS)
+    errors = [[estimator(p).effect(p) for estimator in estimators] for _, p in placebos]
+    return np.array(errors).reshape(-1, len(estimators))
 
 
 def largest_factor_rank(design: Design) -> int:
@@ -105,13 +99,8 @@ def largest_factor_rank(design: Design) -> int:
 def choose_factor_rank(design: Design, seed: int) -> int:
     """The number of factors with the least placebo error."""
     ranks = range(min(largest_factor_rank(design), _MOST_FACTORS) + 1)
-    return int(
-        np.argmin(
-            (_tuning_errors(design, [factor_estimator(rank) for rank in ranks], seed) ** 2).sum(
-                axis=0
-            )
-        )
-    )
+    errors = _tuning_errors(design, [factor_estimator(rank) for rank in ranks], seed)
+    return int(np.argmin((errors**2).sum(axis=0)))
 
 
 def choose_blend(design: Design, seed: int) -> tuple[Estimator, Floats, int]:
@@ -122,9 +111,7 @@ def choose_blend(design: Design, seed: int) -> tuple[Estimator, Floats, int]:
     """
     rank = choose_factor_rank(design, seed)
     estimators = [
-        by_cohort(synthetic_did),
-        by_cohort(ridge_corrected),
-        by_cohort(recent_did),
+        *map(by_cohort, (synthetic_did, ridge_corrected, recent_did)),
         factor_estimator(rank),
     ]
     shares = np.eye(len(estimators))[0]

@@ -49,7 +49,20 @@ def calibrate(
         auto allows for the error of the fitted null. published takes it as known.
     seed
         Has no effect: nothing here is random.
+
+    Returns
+    -------
+    CalibrationResult
+        The calibrated ``effects``, the fitted ``null``, and a check on each control.
+
+    Examples
+    --------
+    >>> table = dc.simulate.calibrate(40, n_effects=4).data
+    >>> result = dc.calibrate(table, negative_controls="control_*")
+    >>> len(result.effects), len(result.controls)
+    (4, 40)
     """
+    from deconfounder.controls.calibration.fitting import fit_calibration
     from deconfounder.controls.calibration.page import describe
     from deconfounder.controls.calibration.reading import read_with_controls
     from deconfounder.controls.calibration.result import CalibrationResult
@@ -60,4 +73,5 @@ def calibrate(
     table, notes = read_with_controls(
         data, estimate, se, interval, negative_controls, truth, label, ratios, missing
     )
-    return CalibrationResult(page=describe(table, notes, ratios, method == "published", level))
+    fit = fit_calibration(table, published := method == "published", level)
+    return CalibrationResult(page=describe(table, fit, notes, ratios, published, level))

@@ -18,7 +18,7 @@ _MOST_SOLVED = 512
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Null:
+class EmpiricalNull:
     """A mixture of normal distributions for the bias of a new estimate, along the last axis."""
 
     shares: Floats
@@ -71,12 +71,12 @@ def _log_posterior(sums: Floats, sds: Floats) -> Floats:
     return _log_likelihood(sums) + (np.log(sums[4]) - np.log(sums[0])) / 2 + 2 * np.log(sds)
 
 
-class Controls:
+class NullLikelihood:
     def __init__(self, estimates: Floats, se: Floats):
         self.centre = float(np.average(estimates, weights=(se.min() / se) ** 2))
         self.estimates, self.se = estimates - self.centre, se
-        reach = max(float(np.ptp(estimates)), float(np.median(se)))
-        self.widest = np.geomspace(1e-4 * se.min(), 1e5 * reach, 4 * _POINTS)
+        extent = max(float(np.ptp(estimates)), float(np.median(se)))
+        self.widest = np.geomspace(1e-4 * se.min(), 1e5 * extent, 4 * _POINTS)
         self.sds = self.widest
         for _ in range(2):
             density = _log_posterior(self._sums(self.sds), self.sds)
@@ -101,21 +101,21 @@ class Controls:
             sds = np.linspace(sds[max(at - 1, 0)], sds[min(at + 1, len(sds) - 1)], 15)
         return self.centre + float(mean), float(sd) * bool(sd > self.widest[0])
 
-    def _predictive(self, sums: Floats) -> Null:
-        return Null(
+    def _predictive(self, sums: Floats) -> EmpiricalNull:
+        return EmpiricalNull(
             shares=softmax(_log_posterior(sums, self.sds), axis=-1),
             means=self.centre + sums[1] / sums[0],
             variances=self.sds**2 + 1 / sums[0],
         )
 
-    def predictive(self) -> Null:
+    def predictive(self) -> EmpiricalNull:
         """With the error of the mean and sd."""
         return self._predictive(self.sums)
 
-    def _likeliest(self, sums: Floats, sds: Floats) -> Null:
+    def _likeliest(self, sums: Floats, sds: Floats) -> EmpiricalNull:
         at = _log_likelihood(sums).argmax(axis=-1, keepdims=True)
         means = self.centre + np.take_along_axis(sums[1] / sums[0], at, axis=-1)
-        return Null(shares=np.ones(1), means=means, variances=sds[at] ** 2)
+        return EmpiricalNull(shares=np.ones(1), means=means, variances=sds[at] ** 2)
 
     def left_out_p_values(self, published: bool) -> Floats:
         """Each control's p-value under the others' null, which ``published`` takes as known."""

@@ -2,37 +2,17 @@
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtri
 
-from deconfounder.confounding.tables import COLUMNS, forest_chart
-from deconfounder.controls.calibration.empirical_null import Controls, Null
-from deconfounder.numerics.blocks import spans
+from deconfounder.confounding.tables import forest_chart
+from deconfounder.controls.calibration.empirical_null import EmpiricalNull
+from deconfounder.controls.calibration.fitting import CalibrationFit
 from deconfounder.report.formatting import cell
 from deconfounder.report.page import Chart, Page, Table, flagged
 from deconfounder.wording import counted, named, p_value, percent
 
 
-def _naive(rows: pd.DataFrame) -> pd.DataFrame:
-    naive, se = rows["estimate"].to_numpy(), rows["se"].to_numpy()
-    columns = {"naive": naive, "naive_se": se, "p_naive": 2 * ndtr(-np.abs(naive) / se)}
-    return pd.DataFrame(columns, rows.index)
-
-
-def _calibrated(rows: pd.DataFrame, null: Null, level: float) -> pd.DataFrame:
-    naive, se, tail = rows["estimate"].to_numpy(), rows["se"].to_numpy(), (1 - level) / 2
-    p = np.empty(len(rows))
-    for at in spans(len(rows), 4 * len(null.shares)):
-        p[at] = null.p_values(naive[at], se[at])
-    frame = _naive(rows).assign(
-        estimate=naive - null.mean,
-        low=naive - null.quantile(1 - tail, se),
-        high=naive - null.quantile(tail, se),
-        p=p,
-    )
-    return frame[[*COLUMNS[:5], "p_naive", "p"]]
-
-
-def _funnel(table: pd.DataFrame, null: Null, level: float, units: str) -> Chart:
+def _funnel(table: pd.DataFrame, null: EmpiricalNull, level: float, units: str) -> Chart:
     # A few all but empty estimates would squeeze the rest into a corner.
     top = 1.08 * min(table["se"].max(), 3 * table["se"].quantile(0.9))
     se, tail = np.linspace(top / 1000, top, 40), (1 - level) / 2
@@ -60,22 +40,20 @@ def _funnel(table: pd.DataFrame, null: Null, level: float, units: str) -> Chart:
 
 
 def describe(
-    table: pd.DataFrame, notes: list[str], ratios: bool, published: bool, level: float
+    table: pd.DataFrame,
+    fit: CalibrationFit,
+    notes: list[str],
+    ratios: bool,
+    published: bool,
+    level: float,
 ) -> Page:
-    known, wanted = table[table["control"]], table[~table["control"]]
-    controls = Controls(known["estimate"].to_numpy(), known["se"].to_numpy())
-    mean, sd = controls.fitted()
-    null = controls.predictive()
-    if published:
-        null = Null(shares=np.ones(1), means=np.array([mean]), variances=np.array([sd**2]))
-    effects = _calibrated(wanted, null, level)
-    checked = _naive(known).assign(p=controls.left_out_p_values(published))
+    effects, checked, count = fit.effects, fit.controls, len(fit.controls)
     caption = (
         f"`estimate`, its {percent(level)} interval and `p` allow for bias like the controls'."
     )
     units = "Estimate, as a log ratio" if ratios else "Estimate"
     charts = [
-        _funnel(table, null, level, units),
+        _funnel(table, fit.null, level, units),
         Chart(
             name="p_values",
             kind="p_values",
@@ -90,19 +68,18 @@ def describe(
         caption += " `naive_se` is that of the logarithm."
         with np.errstate(over="ignore"):
             effects = effects.assign(**np.exp(effects[["naive", "estimate", "low", "high"]]))
-        checked["naive"] = np.exp(checked["naive"])
+        checked = checked.assign(naive=np.exp(checked["naive"]))
     fitted = pd.DataFrame(
-        {"mean": mean, "sd": sd, "controls": len(known)}, pd.Index(["bias"], name="null")
+        {"mean": fit.mean, "sd": fit.sd, "controls": count}, pd.Index(["bias"], name="null")
     )
+    bias = (
+        f"mean {cell(fit.mean)} and standard deviation {cell(fit.sd)}" + ", as a log ratio" * ratios
+    )
+    by_others = "`p` is calibrated by the other controls."
     return Page(
-        title=f"{counted(len(effects), 'estimate')} calibrated by {len(known):,} negative controls",
+        title=f"{counted(len(effects), 'estimate')} calibrated by {count:,} negative controls",
         about=tuple(notes),
-        verdict=(
-            f"The controls show a bias of mean {cell(mean)} and standard deviation {cell(sd)}"
-            + ", as a log ratio" * ratios
-            + ".",
-            *_findings(effects, 1 - level),
-        ),
+        verdict=(f"The controls show a bias of {bias}.", *_findings(effects, 1 - level)),
         assumptions=(
             "The controls have no true effect, and their errors are independent.",
             "The bias of each estimate is drawn from the same normal distribution as theirs, "
@@ -111,8 +88,7 @@ def describe(
             * published,
         ),
         checks=tuple(_checks(checked, 1 - level, published)),
-        advice=("More negative controls: so few leave much doubt about the null.",)
-        * (len(known) < 10),
+        advice=("More negative controls: so few leave much doubt about the null.",) * (count < 10),
         tables=(
             Table(
                 name="effects",
@@ -128,12 +104,7 @@ def describe(
                 frame=fitted,
                 caption="By maximum likelihood.",
             ),
-            Table(
-                name="controls",
-                title="Negative controls",
-                frame=checked,
-                caption="`p` is calibrated by the other controls.",
-            ),
+            Table(name="controls", title="Negative controls", frame=checked, caption=by_others),
         ),
         charts=tuple(charts),
     )

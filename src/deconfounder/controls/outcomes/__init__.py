@@ -48,8 +48,22 @@ def control_outcomes(
         regression, or weighting by the odds of treatment. auto weights binary and count outcomes.
     control_names
         Names for the columns of a matrix of controls.
+
+    Returns
+    -------
+    ControlOutcomesResult
+        The effect on the treated, the average effect, and the ``balance`` that was reached.
+
+    Examples
+    --------
+    >>> world = dc.simulate.control_outcomes(rank=1)
+    >>> list(dc.control_outcomes(world.data, **world.roles).average_effects.index)
+    ['on the treated', 'on the untreated', 'average']
     """
-    from deconfounder.controls.outcomes.fitting import analyse
+    from deconfounder.controls.outcomes.fitting import fit_controls
+    from deconfounder.controls.outcomes.page import choices_page, describe
+    from deconfounder.controls.outcomes.reading import without_derived
+    from deconfounder.controls.outcomes.result import ControlOutcomesResult
     from deconfounder.data.arguments import level_and_seed, one_of
     from deconfounder.data.cause_matrix import is_matrix, with_matrix
     from deconfounder.data.names import as_names
@@ -77,5 +91,8 @@ def control_outcomes(
             missing=missing,
             may_be_constant=["controls"],
         )
-        result = analyse(study, model, rank, method == "published", adjustment, level, seed)
-        return plan.noted(result)
+        study, published = without_derived(study), method == "published"
+        fit = fit_controls(study, model, rank, published, adjustment, level, seed)
+        page = describe(study, fit, published, level)
+        page = page.joined(choices_page(fit, model, adjustment, published))
+        return plan.noted(ControlOutcomesResult(page=page, rank=fit.scores.rank))

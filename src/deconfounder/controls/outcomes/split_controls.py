@@ -15,18 +15,21 @@ from deconfounder.numerics.two_stage import anderson_rubin
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Rows:
+class TwoGroups:
     y: Floats
     target: Bools  # the group whose other outcome is wanted
     covariates: Floats  # standardised, without an intercept
     weights: Floats
+
+    def design(self, *scores: Floats) -> Floats:
+        return np.column_stack([np.ones(len(self.y)), self.covariates, *scores])
 
     @property
     def target_shares(self) -> Floats:
         return self.weights * self.target / self.weights[self.target].sum()
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Bridge:
     weights: Floats  # (rows,): zero in the target group, and summing to one
     residuals: Floats  # (rows,): of the outcome, from its prediction by the balanced measure
@@ -39,12 +42,10 @@ class Bridge:
         return self.weights * self.residuals / np.maximum(np.abs(1 - self.leverage), 1e-10)
 
 
-def fit_bridge(rows: Rows, instrument: Floats, balanced: Floats, tilt: bool) -> Bridge:
+def fit_bridge(rows: TwoGroups, instrument: Floats, balanced: Floats, tilt: bool) -> Bridge:
     """Linear weights are two-stage least squares. Tilted ones also suit a non-linear outcome."""
     others, shares = ~rows.target, rows.target_shares
-    left, right = (
-        np.column_stack([np.ones(len(rows.y)), rows.covariates, z]) for z in (instrument, balanced)
-    )
+    left, right = rows.design(instrument), rows.design(balanced)
     base, goal = rows.weights[others], shares @ right
     tilted = tilted_weights(left[others, 1:], (right[others] - goal)[:, 1:], base) if tilt else None
     base = base if tilted is None else tilted[0]
@@ -53,22 +54,17 @@ def fit_bridge(rows: Rows, instrument: Floats, balanced: Floats, tilt: bool) -> 
     leverage[others] = base * np.sum(right[others] @ inverse * left[others], axis=1)
     weights[others] = base if tilted else base * (left[others] @ (goal @ inverse))
     slopes = inverse @ (left[others].T @ (base * rows.y[others]))
-    return Bridge(
-        weights=weights,
-        residuals=rows.y - right @ slopes,
-        is_tilted=tilted is not None,
-        leverage=leverage,
-    )
+    return Bridge(weights, rows.y - right @ slopes, tilted is not None, leverage)
 
 
 class Instruments:
     """The homoskedastic reduced form, which says how strong the instruments are."""
 
-    def __init__(self, rows: Rows, instrument: Floats, balanced: Floats, fitted: int = 0):
+    def __init__(self, rows: TwoGroups, instrument: Floats, balanced: Floats, fitted: int = 0):
         """Each of the ``fitted`` weights behind the measures correlates them a little by chance."""
         self.fitted = fitted
         others, shares, rank = ~rows.target, rows.target_shares, instrument.shape[1]
-        design = np.column_stack([np.ones(len(rows.y)), rows.covariates])
+        design = rows.design()
         root = np.sqrt(rows.weights[others] / rows.weights[others].mean())[:, None]
         solver = np.linalg.pinv(design[others] * root)
         columns = np.column_stack([rows.y, balanced, instrument])
@@ -81,10 +77,8 @@ class Instruments:
         self.gap_variance = shares @ shares + np.sum((shares @ design @ solver) ** 2)
         rest = matrix_power(self.noise[1:, 1:] - self.explained[1:, 1:] / others.sum(), -0.5)
         # Cragg and Donald's statistic, on the scale of a first-stage F.
-        self.strength = (
-            max(float(np.linalg.eigvalsh(rest @ self.explained[1:, 1:] @ rest)[0]) - 2 * fitted, 0)
-            / rank
-        )
+        least = float(np.linalg.eigvalsh(rest @ self.explained[1:, 1:] @ rest)[0])
+        self.strength = max(least - 2 * fitted, 0) / rank
 
     def anderson_rubin(self, level: float, inflation: float) -> tuple[float, float]:
         """The interval that holds however weak the instruments."""

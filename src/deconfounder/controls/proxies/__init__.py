@@ -39,9 +39,23 @@ def proximal(
         The number of hidden confounders. auto instruments every outcome proxy.
     seed
         Has no effect: nothing here is random.
+
+    Returns
+    -------
+    ProximalResult
+        The effect, and in ``by_rank`` the same for other numbers of confounders.
+
+    Examples
+    --------
+    >>> world = dc.simulate.proximal(rank=2)
+    >>> result = dc.proximal(world.data, **world.roles)
+    >>> result.rank, result.tables
+    (2, ['effects', 'by_rank', 'standard_errors'])
     """
     from deconfounder.confounding.naive import require_errors
-    from deconfounder.controls.proxies.fitting import analyse
+    from deconfounder.controls.proxies.fitting import fit_proximal
+    from deconfounder.controls.proxies.page import describe
+    from deconfounder.controls.proxies.result import ProximalResult
     from deconfounder.data.arguments import level_and_seed
     from deconfounder.data.names import as_names
     from deconfounder.data.study import read_study
@@ -65,6 +79,6 @@ def proximal(
         treated=treated,
         missing=missing,
     )
-    return plan.noted(
-        analyse(study, (plan.rank or rank) if rank == "auto" else rank, errors, level)
-    )
+    fit = fit_proximal(study, (plan.rank or rank) if rank == "auto" else rank, errors, level)
+    page = describe(study, fit, level, rank == "auto", bool(plan.rank))
+    return plan.noted(ProximalResult(page=page, rank=fit.rank))

@@ -8,3 +8,4 @@ class ProximalResult(Result):
 
     effects = NamedTable("The treatment's effect.")
     by_rank = NamedTable("The answer at each number of confounders.")
+    standard_errors = NamedTable("The rows behind the effect, and the error that was used.")

@@ -1,17 +1,14 @@
 """Columns that are made from others, and are therefore kept out of a factor model."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import scipy.sparse
 
-from deconfounder.data.names import Name
 from deconfounder.data.study import Study
 from deconfounder.factors.linear.redundancy import MOST_RELATED, independent_basis
 from deconfounder.numerics.arrays import Bools, Floats, Ints, zero_filled
 from deconfounder.numerics.projection import unexplained
-from deconfounder.wording import named
 
 _MOST_NEIGHBOURS = 30
 
@@ -37,22 +34,15 @@ class Basis:
         flat = self.weights.power(power) @ moved.reshape(len(moved), -1)
         return np.moveaxis(flat.reshape(len(flat), *moved.shape[1:]), 0, 1)
 
-    def parts(self, sd: Floats) -> Floats:
+    def derived_weights(self, sd: Floats) -> Floats:
         """(derived, columns): the same weights for columns with these residual sds."""
         parts = np.zeros((self.is_derived.sum(), len(sd)))
         parts[:, self.kept] = self.weights[np.flatnonzero(self.is_derived)].toarray()
         return parts * sd[self.is_derived, None] / sd
 
-    def sentences(self, names: Sequence[Name], consequence: str) -> tuple[str, ...]:
-        derived = np.flatnonzero(self.is_derived)
-        parts = [self.kept[self.weights[[at]].indices] for at in derived[:4]]
-        relations = [
-            f"{names[int(at)]} (from {named((names[int(k)] for k in np.sort(own)), 5)})"
-            for at, own in zip(derived, parts, strict=False)
-        ]
-        made = named([*relations, *derived[4:]], 4)
-        sentence = f"Other columns determine {made}, or all but. {consequence}"
-        return (sentence,) * bool(relations)
+    def sources(self, column: int) -> Ints:
+        """The kept columns that make this one."""
+        return np.sort(self.kept[self.weights[[column]].indices])
 
 
 def _among(study: Study, values: Floats) -> Basis:

@@ -28,14 +28,14 @@ def _copies(rows: Floats) -> Ints:
     return first[runs][np.argsort(order)]
 
 
-def _entanglement(correlation: Floats) -> float:
+def _conditional_dependence(correlation: Floats) -> float:
     """The sum of squared partial correlations, which independent noise keeps small."""
     precision = np.linalg.inv(correlation + _ROUNDING * np.eye(len(correlation)))
     return round(float((precision**2 / np.outer(np.diag(precision), np.diag(precision))).sum()), 2)
 
 
 def _independent(correlation: Floats, df: float) -> Ints:
-    """Of each relation, the column goes whose absence leaves the others least entangled."""
+    """Of each relation, the column goes whose absence leaves the others least dependent."""
     kept = np.arange(len(correlation))
     # A column with no residual is for the caller to refuse.
     while len(kept) > 1 and np.diag(correlation).all():
@@ -50,7 +50,7 @@ def _independent(correlation: Floats, df: float) -> Ints:
         # Some other columns stand in for the factors.
         others = np.setdiff1d(np.arange(len(kept)), members)[:_MOST_COMPARED]
         rests = [np.union1d(members[members != at], others) for at in members]
-        scores = [_entanglement(own[np.ix_(rest, rest)]) for rest in rests]
+        scores = [_conditional_dependence(own[np.ix_(rest, rest)]) for rest in rests]
         kept = np.delete(kept, members[np.argmin(scores)])
     return kept
 

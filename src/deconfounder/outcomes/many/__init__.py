@@ -55,6 +55,18 @@ def many_outcomes(
         Outcomes that may have a confounder of their own, and so get the single-outcome bound.
     standardize
         Give effects in standard deviations of each outcome.
+
+    Returns
+    -------
+    ManyOutcomesResult
+        Its ``effects`` have a row for each outcome. ``assuming`` answers at another strength.
+
+    Examples
+    --------
+    >>> world = dc.simulate.many_outcomes(n_outcomes=40)
+    >>> result = dc.many_outcomes(world.data, **world.roles, r2=0.5)
+    >>> result.rank, len(result.effects)
+    (2, 40)
     """
     from deconfounder.confounding.naive import require_errors
     from deconfounder.confounding.strength import require_one_strength
@@ -64,6 +76,7 @@ def many_outcomes(
     from deconfounder.graph.consult import consult
     from deconfounder.numerics.cluster import using
     from deconfounder.outcomes.many.fitting import fit_outcomes
+    from deconfounder.outcomes.many.fixed_page import fixed_page
     from deconfounder.outcomes.many.result import ManyOutcomesResult
     from deconfounder.report.progress import showing_progress
 
@@ -74,14 +87,9 @@ def many_outcomes(
     null_outcomes = as_names(null_outcomes)
     with showing_progress("Reading the data"), using(client):
         roles = {"treatment": [treatment], "outcomes": as_names(outcomes) + null_outcomes}
+        per_row = weights, cluster
         plan = consult(
-            graph,
-            "many_outcomes",
-            data,
-            roles,
-            covariates,
-            null_outcomes,
-            per_row=(weights, cluster),
+            graph, "many_outcomes", data, roles, covariates, null_outcomes, per_row=per_row
         )
         study = read_study(
             plan.data,
@@ -95,15 +103,11 @@ def many_outcomes(
             may_be_constant=["outcomes"],
             stream_seed=seed,
         )
-        fit, page = fit_outcomes(
-            study,
-            rank,
-            (r2, odds, benchmark, multiple),
-            standardize=standardize,
-            errors=errors,
-            level=level,
-            seed=seed,
+        strength = r2, odds, benchmark, multiple
+        fit, findings = fit_outcomes(
+            study, rank, strength, standardize=standardize, errors=errors, level=level, seed=seed
         )
+        page = fixed_page(study, fit, findings, standardize)
         whole_residual = as_names(whole_residual) + plan.whole_residual
         fit = fit.assuming(null_outcomes=plan.nulls, whole_residual=whole_residual, method=method)
         return plan.noted(ManyOutcomesResult._of(fit, page))

@@ -1,10 +1,9 @@
 """From a factor model of the residuals to the evidence on ``naive`` and ``L``, at any rank."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from deconfounder.confounding.evidence import Evidence, compact_root
 from deconfounder.confounding.model import BiasModel, loading_moments
@@ -14,20 +13,22 @@ from deconfounder.errors import ConvergenceError
 from deconfounder.factors.checks.page import orientation
 from deconfounder.factors.linear.derived import Basis
 from deconfounder.factors.linear.fit import Factors, moderated_noise
-from deconfounder.factors.linear.posterior import ROUGH, FactorDraws
+from deconfounder.factors.linear.posterior import ROUGH, Diagnostics, FactorDraws
 from deconfounder.factors.linear.spectrum import SpectralStructure, left_out_noise
 from deconfounder.factors.linear.structure import LinearStructure, RankChoice
 from deconfounder.numerics.arrays import Bools, Floats, aligned, squared_norms, zero_filled
 from deconfounder.numerics.projection import correlation_of, unit_columns
-from deconfounder.wording import named
+
+# Why some outcomes, or all, have no bound through the factors.
+Limitation = Literal["disconnected", "too_small", "incomplete", "no_factor", "unidentified"]
 
 
-class Chosen(NamedTuple):
+class RankEvidence(NamedTuple):
     evidence: Evidence
     model: BiasModel
     unidentified: Bools
-    diagnostics: Any = None
-    reasons: tuple[str, ...] = ()  # why any outcome has no factor bound
+    limitation: Limitation | None
+    diagnostics: Diagnostics | None = None
 
 
 class EvidenceBuilder:
@@ -146,49 +147,29 @@ class EvidenceBuilder:
             draws = replace(draws, loadings=(draws.loadings / sd)[:, order] * sd)
         return self._evidence(draws, np.zeros(self.structure.size), True)
 
-    def chosen(self, choice: RankChoice, index: pd.Index) -> Chosen:
-        structure, everyone = self.structure, np.ones(len(index), dtype=bool)
+    def chosen(self, choice: RankChoice) -> RankEvidence:
+        structure, all_outcomes = self.structure, np.ones(len(self.naive), dtype=bool)
         if not structure.is_connected:
-            sentence = (
-                "Some outcomes never share a row with the others, so each gets the single-outcome "
-                "bound, and nulls are not used."
-            )
             evidence = self._no_factors()
-            return Chosen(evidence, self._model(evidence), everyone, None, (sentence,))
+            return RankEvidence(evidence, self._model(evidence), all_outcomes, "disconnected")
         if choice.rank == 0 or choice.incomplete:
-            if not structure.largest:
-                reason = "There are too few outcomes or rows to identify a factor"
-            elif choice.incomplete:
-                reason = "The factors do not explain all of the outcomes' correlation"
-            else:
-                reason = "No factor is used, which does not show that there is no confounding"
-            sentence = (
-                f"{reason}. The bounds therefore let confounders explain any outcome's whole "
-                "residual."
-            )
             fitted = self._no_factors()
             if choice.rank:
                 # Chains mix badly for a model that does not fit.
                 fitted = self._evidence(*structure.about_mode(choice.rank))
             model = self._model(fitted, choice.missed)
-            return Chosen(
-                self._any_factors(fitted),
-                model,
-                everyone & (not structure.largest),
-                None,
-                (sentence,),
+            evidence = self._any_factors(fitted)
+            if not structure.largest:
+                return RankEvidence(evidence, model, all_outcomes, "too_small")
+            return RankEvidence(
+                evidence, model, ~all_outcomes, "incomplete" if choice.incomplete else "no_factor"
             )
         draws, loading_error = structure.uncertain(choice.rank)
         unidentified = self.basis.expand(1.0 * structure.unidentified(choice.rank)[None], 2)[0] > 0
-        sentence = (
-            f"A factor needs three outcomes, and one rests on {named(index[unidentified])} with at "
-            "most one other. Their loadings are not identified, so they get the single-outcome "
-            "bound."
-        )
         evidence = self._evidence(draws, loading_error, unidentified)
-        reasons = (sentence,) * bool(unidentified.any())
+        limitation: Limitation | None = "unidentified" if unidentified.any() else None
         model = self._model(evidence, choice.missed)
-        return Chosen(evidence, model, unidentified, draws.diagnostics, reasons)
+        return RankEvidence(evidence, model, unidentified, limitation, draws.diagnostics)
 
     def other_ranks(
         self, choice: RankChoice

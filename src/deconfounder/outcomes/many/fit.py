@@ -9,13 +9,16 @@ import pandas as pd
 from deconfounder.confounding.estimates import arranged
 from deconfounder.confounding.evidence import Evidence
 from deconfounder.confounding.model import BiasModel
+from deconfounder.confounding.regions import Regions
 from deconfounder.confounding.scales import radius_to_r2
 from deconfounder.confounding.strength import Scale, Strength
 from deconfounder.confounding.tables import contrast_weights, positions
 from deconfounder.data.arguments import number, one_of
 from deconfounder.errors import InputError
 from deconfounder.numerics.arrays import Bools, Floats, Ints, squared_norms
-from deconfounder.outcomes.many.answer import Answer
+from deconfounder.numerics.regression import critical_t
+from deconfounder.outcomes.many.estimates import RankEstimates
+from deconfounder.outcomes.omitted_variable import point_robustness
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -25,7 +28,7 @@ class OutcomesFit:
     by_rank: dict[int, Evidence]
     naive_se: Floats
     whole_loading: Floats  # |L| if the whole residual is confounding
-    spread: Floats  # each outcome's standard deviation
+    sd: Floats  # of each outcome
     scale: Scale
 
     strength: Strength
@@ -42,46 +45,73 @@ class OutcomesFit:
     asked: pd.Index | None = None  # all the outcomes, if some were set aside
     # The outcomes that are made of others, and (derived, outcomes) the weights that make them.
     derived: Ints = field(default_factory=lambda: np.zeros(0, dtype=int))
-    parts: Floats | None = None
+    derived_weights: Floats | None = None
 
     @property
     def _implied_nulls(self) -> Ints:
         """The outcomes that are made of nulls alone."""
-        if self.parts is None:
+        if (weights := self.derived_weights) is None:
             return self.derived
         # A whole can also have an effect of its own, which its regression shows exactly.
         naive = self.by_rank[self.rank].naive
-        is_plain = (
-            np.abs(naive[self.derived] - self.parts @ naive) < self.naive_se[self.derived] / 2
-        )
-        return self.derived[~np.delete(self.parts, self.nulls, axis=1).any(axis=1) & is_plain]
+        is_plain = np.abs(naive[self.derived] - weights @ naive) < self.naive_se[self.derived] / 2
+        return self.derived[~np.delete(weights, self.nulls, axis=1).any(axis=1) & is_plain]
 
     @property
-    def _own_confounders(self) -> Ints:
+    def _own_confounders(self) -> Bools:
         """The outcomes whose whole residual may be confounding, and any that are made from them."""
-        if self.parts is None:
-            return self.whole_residual
-        wholes = self.derived[self.parts[:, self.whole_residual].any(axis=1)]
-        return np.union1d(self.whole_residual, wholes)
+        own = np.isin(np.arange(len(self.index)), self.whole_residual)
+        if self.derived_weights is not None:
+            own[self.derived] |= self.derived_weights[:, self.whole_residual].any(axis=1)
+        return own
 
     def evidence(self, rank: int) -> Evidence:
         evidence = self.by_rank[rank]
-        whole_residual = evidence.whole_residual.copy()
-        whole_residual[self._own_confounders] = True
-        return replace(evidence, whole_residual=whole_residual)
+        return replace(evidence, whole_residual=evidence.whole_residual | self._own_confounders)
 
-    def answer(self, rank: int) -> Answer:
-        unidentified = np.isin(np.arange(len(self.index)), self._own_confounders)
+    def at_rank(self, rank: int) -> RankEstimates:
+        unidentified = self._own_confounders
         if self.unidentified is not None and rank == self.rank:
             unidentified |= self.unidentified
         model = self.models[rank] if self.models and self.method == "auto" else None
         # A whole that is made of nulls is one too, and adds no evidence to theirs.
         implied = self._implied_nulls
         nulls = np.setdiff1d(self.nulls, implied)
-        answer = Answer.of(
+        own = RankEstimates.of(
             self.evidence(rank), model, unidentified, nulls, self.strength, self.level
         )
-        return replace(answer, regions=replace(answer.regions, nulls=np.union1d(nulls, implied)))
+        return replace(own, regions=replace(own.regions, nulls=np.union1d(nulls, implied)))
+
+    def effects(self, estimates: RankEstimates) -> pd.DataFrame:
+        """Of every outcome, beside least squares and the single-outcome bounds."""
+        regions, rows = estimates.regions, np.arange(len(self.index))
+        radius = np.array([regions.squared_radius])
+        low, high = regions.whole(rows).curve_ignoring_nulls(rows, radius)[0]
+        frame = arranged(estimates.effects(rows), regions.evidence.naive, self.naive_se)
+        return frame.assign(single_low=low, single_high=high).set_axis(self.index)
+
+    def robustness(self, regions: Regions) -> pd.DataFrame:
+        evidence, rows = regions.evidence, np.arange(len(self.index))
+        margin = critical_t(evidence.df, self.level) * evidence.se
+        factor, suffixes = radius_to_r2(regions.without_nulls.robustness(rows)), ("", "_interval")
+        columns = {}
+        for suffix, shared, lost in zip(suffixes, factor, (0, margin), strict=True):
+            columns[f"rv{suffix}"], columns[f"xrv{suffix}"] = point_robustness(
+                np.maximum(np.abs(evidence.naive) - lost, 0) / self.whole_loading
+            )
+            # The factors are part of the residual, so only simulation error can reverse these.
+            single = columns[f"xrv{suffix}"]
+            columns[f"rv_factor{suffix}"] = np.where(
+                evidence.whole_residual, single, np.maximum(shared, single)
+            )
+        if len(self.nulls):
+            both = (radius_to_r2(each.robustness(rows)) for each in (regions, regions.whole(rows)))
+            for suffix, shared, whole in zip(suffixes, *both, strict=True):
+                either = np.maximum(columns[f"rv{suffix}"], whole)
+                columns[f"rv{suffix}_nulls"] = regions.zero_at_nulls(either, rows)
+                columns[f"xrv{suffix}_nulls"] = whole
+                columns[f"rv_factor{suffix}_nulls"] = shared
+        return pd.DataFrame(columns, self.index)
 
     def _positions(self, given: Any) -> Ints:
         """Outcomes that were set aside say nothing, whatever is assumed of them."""
@@ -91,7 +121,6 @@ class OutcomesFit:
 
     def assuming(
         self,
-        *,
         r2: float | None = None,
         odds: float | None = None,
         benchmark: Any = None,
@@ -125,9 +154,8 @@ class OutcomesFit:
             whole = squared_norms((weights * self.whole_loading) @ self.residual_root.T)
             left = np.maximum(whole - squared_norms(weights @ evidence.loadings).mean(axis=0), 0)
             added = (remainder**2).mean(axis=0)
-            over = (added > left) & (
-                np.count_nonzero(weights * evidence.whole_residual, axis=1) > 1
-            )
+            is_sum = np.count_nonzero(weights * evidence.whole_residual, axis=1) > 1
+            over = (added > left) & is_sum
             remainder[:, over] *= np.sqrt(left[over] / added[over])
         root = self.residual_root if self.score_root is None else self.score_root
         return evidence.with_contrasts(weights, whole_root=root, remainder=remainder)
@@ -137,20 +165,21 @@ class OutcomesFit:
         rows = len(self.index) + np.arange(len(matrix))
         naive = self._with_contrasts(matrix)
         # A null outcome's effect is zero, so it adds nothing to a contrast.
-        answer = self.answer(self.rank)
-        matrix[:, answer.regions.nulls] = 0
-        regions = replace(answer.regions, evidence=self._with_contrasts(matrix))
-        unidentified = np.append(answer.unidentified, matrix[:, answer.unidentified].any(axis=1))
-        answer = replace(answer, regions=regions, unidentified=unidentified)
-        model = answer.model
+        estimates = self.at_rank(self.rank)
+        matrix[:, estimates.regions.nulls] = 0
+        regions = replace(estimates.regions, evidence=self._with_contrasts(matrix))
+        model, unidentified = estimates.model, estimates.unidentified
+        unidentified = np.append(unidentified, matrix[:, unidentified].any(axis=1))
+        estimates = replace(estimates, regions=regions, unidentified=unidentified)
         if model:
             # A whole has the errors of its parts.
-            own = matrix if self.parts is None else matrix + matrix[:, self.derived] @ self.parts
-            own = own * ~np.isin(np.arange(len(self.index)), self.derived)
-            model = replace(
-                model.combined(own), naive=matrix @ model.naive, df=regions.evidence.df[rows]
-            )
-        frame = answer.effects(rows, model)
+            own = matrix.copy()
+            if self.derived_weights is not None:
+                own += matrix[:, self.derived] @ self.derived_weights
+            own[:, self.derived] = 0
+            df = regions.evidence.df[rows]
+            model = replace(model.combined(own), naive=matrix @ model.naive, df=df)
+        frame = estimates.effects(rows, model)
         shares = radius_to_r2(regions.robustness(rows))
         frame = arranged(frame, naive.naive[rows], naive.se[rows])
         return frame.assign(rv_factor=shares[0], rv_factor_interval=shares[1]).set_axis(names)

@@ -1,15 +1,13 @@
 """From the rows to a fit: the regressions, the rank, and the evidence at each rank shown."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from deconfounder.confounding.benchmarks import benchmark_table, measure_benchmarks, prevalence_of
-from deconfounder.confounding.errors_page import errors_page
 from deconfounder.confounding.naive import (
     OutcomeRegressions,
+    StandardErrors,
     choose_errors,
     labels,
     regress_outcomes,
@@ -18,22 +16,33 @@ from deconfounder.confounding.naive import (
 from deconfounder.confounding.strength import Scale
 from deconfounder.data.arguments import rank_or_auto
 from deconfounder.data.study import Study
-from deconfounder.factors.checks.page import linear_page
-from deconfounder.factors.linear.derived import find_basis
+from deconfounder.factors.linear.derived import Basis, find_basis
 from deconfounder.factors.linear.spectrum import SpectralStructure, has_few_rows
 from deconfounder.factors.linear.structure import LinearStructure, RankChoice
 from deconfounder.numerics.arrays import Floats
 from deconfounder.numerics.blocks import blas_for
 from deconfounder.numerics.covariance import EXACT_COLUMNS
 from deconfounder.numerics.regression import Errors
-from deconfounder.outcomes.many.evidence import EvidenceBuilder
+from deconfounder.outcomes.many.evidence import EvidenceBuilder, RankEvidence
 from deconfounder.outcomes.many.fit import OutcomesFit
-from deconfounder.outcomes.many.residuals import residuals_page
-from deconfounder.report.page import Page, flagged
+from deconfounder.outcomes.many.residuals import compare_groups, pairwise_correlations
 from deconfounder.report.progress import announce
-from deconfounder.wording import counted, named
+from deconfounder.wording import counted
 
-_UNSAMPLED = "The sampler did not converge at rank {}, so the results there are not known."
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class OutcomeFindings:
+    """What the fit found that no assumption changes."""
+
+    errors: StandardErrors
+    basis: Basis
+    structure: LinearStructure
+    choice: RankChoice
+    chosen: RankEvidence
+    failed_ranks: list[int]  # at which the sampler did not converge
+    correlations: Floats | None
+    sd_ratios: Floats
+    equal_covariance_p: float
 
 
 def fit_outcomes(
@@ -45,7 +54,7 @@ def fit_outcomes(
     errors: Errors,
     level: float,
     seed: int,
-) -> tuple[OutcomesFit, Page]:
+) -> tuple[OutcomesFit, OutcomeFindings]:
     index = labels(study.names["outcomes"], "outcome")
     outcomes = study.values["outcomes"]
     spread = study.spread("outcomes")
@@ -56,13 +65,7 @@ def fit_outcomes(
         regressions = replace(regressions, slopes=regressions.slopes.divided(spread))
     slopes = regressions.slopes
     standard_errors = choose_errors(study, slopes, errors, index)
-    benchmarks, strongest, redundant = measure_benchmarks(study, strength[2])
-    scale = Scale(
-        prevalence=prevalence_of(study),
-        benchmarks=benchmarks,
-        strongest=strongest,
-        redundant=redundant,
-    )
+    scale = Scale.of(study, strength[2])
     assumed = scale.resolve(*strength)
 
     df = study.n_rows - study.projection.rank - 1
@@ -80,26 +83,22 @@ def fit_outcomes(
         builder = EvidenceBuilder(
             study, structure, basis, regressions, standard_errors, choice.rank
         )
-        chosen = builder.chosen(choice, index)
+        chosen = builder.chosen(choice)
         others, failed = builder.other_ranks(choice)
         by_rank = others | {choice.rank: (chosen.evidence, chosen.model)}
-        factor_page = linear_page(structure, choice, chosen.diagnostics, index[basis.kept])
-    asked = labels(study.asked["outcomes"], "outcome")
-    derived = "The factors are fitted without them, and their confounding is that of their parts."
-    page = Page(
-        title=f"Effects of {study.contrast} on {counted(len(asked), 'outcome')}"
-        + (", in standard deviations" if standardize else ""),
-        about=(
-            *study.describe(),
-            *_missing_outcomes(slopes.n_rows, study.n_represented, index),
-            *basis.sentences(list(index), derived),
-        ),
-        assumptions=chosen.reasons,
-        tables=(benchmark_table(benchmarks),),
-    ).joined(
-        errors_page(study, standard_errors, index),
-        Page(checks=(flagged(_UNSAMPLED.format(named(failed))),) * bool(failed)),
+    sd_ratios, p = compare_groups(study, regressions.residuals)
+    findings = OutcomeFindings(
+        errors=standard_errors,
+        basis=basis,
+        structure=structure,
+        choice=choice,
+        chosen=chosen,
+        failed_ranks=failed,
+        correlations=pairwise_correlations(regressions.residuals),
+        sd_ratios=sd_ratios,
+        equal_covariance_p=p,
     )
+    asked = labels(study.asked["outcomes"], "outcome")
     return OutcomesFit(
         index=index,
         rank=choice.rank,
@@ -107,17 +106,17 @@ def fit_outcomes(
         models={rank: by_rank[rank][1] for rank in sorted(by_rank)},
         unidentified=chosen.unidentified,
         derived=np.flatnonzero(basis.is_derived),
-        parts=basis.parts(slopes.residual_sd),
+        derived_weights=basis.derived_weights(slopes.residual_sd),
         asked=None if len(asked) == len(index) else asked,
         naive_se=standard_errors.naive_se,
         whole_loading=builder.whole_loading,
         residual_root=builder.residual_root,
         score_root=builder.score_root,
-        spread=np.ones(len(index)) if standardize else spread,
+        sd=np.ones(len(index)) if standardize else spread,
         scale=scale,
         strength=assumed,
         level=level,
-    ), page.joined(factor_page, residuals_page(study, regressions.residuals, index))
+    ), findings
 
 
 def _choose_rank(
@@ -136,8 +135,3 @@ def _choose_rank(
     if structure.is_sampled and is_exact:
         return structure.choose_by_loo(regressions.leverage)
     return structure.chosen()
-
-
-def _missing_outcomes(counts: Floats, n_rows: int, index: pd.Index) -> list[str]:
-    short = [f"{index[at]} ({counts[at]:,.0f})" for at in np.flatnonzero(counts < n_rows)]
-    return [f"Outcomes with gaps use the rows that they have: {named(short)}."] if short else []

@@ -1,26 +1,27 @@
 """What the outcomes' residuals show before any factor is fitted."""
 
 import numpy as np
-import pandas as pd
+from scipy.special import chdtrc
 
-from deconfounder.confounding.benchmarks import prevalence_of
 from deconfounder.data.study import Study
-from deconfounder.numerics.arrays import Floats, zero_filled
+from deconfounder.numerics.arrays import (
+    Bools,
+    Floats,
+    Ints,
+    cluster_sums,
+    squared_norms,
+    zero_filled,
+)
 from deconfounder.numerics.blocks import sum_over_rows
-from deconfounder.outcomes.many.equal_covariance import equal_covariance_p
-from deconfounder.report.page import Chart, Page, Table, flagged
-from deconfounder.wording import p_value
+from deconfounder.numerics.components import leading_axes
 
-MOST_CORRELATED = 60
+_MOST_CORRELATED = 60
 
 
-def residuals_page(study: Study, residuals: Floats, index: pd.Index) -> Page:
-    return _correlations(residuals, index).joined(_equal_covariance(study, residuals, index))
-
-
-def _correlations(residuals: Floats, index: pd.Index) -> Page:
-    if not 1 < len(index) <= MOST_CORRELATED:
-        return Page()
+def pairwise_correlations(residuals: Floats) -> Floats | None:
+    """None if there is only one outcome, or too many to show."""
+    if not 1 < residuals.shape[1] <= _MOST_CORRELATED:
+        return None
 
     def sums(span: slice) -> tuple[Floats, Floats]:
         filled = zero_filled(residuals[span])
@@ -28,33 +29,17 @@ def _correlations(residuals: Floats, index: pd.Index) -> Page:
 
     products, squares = sum_over_rows(sums, *residuals.shape)
     with np.errstate(invalid="ignore"):
-        frame = pd.DataFrame(products / np.sqrt(squares * squares.T), index, index.rename(None))
-    title = "Residual correlations"
-    caption = (
-        "Given the treatment and covariates. A hidden confounder is one thing that could cause "
-        "them."
-    )
-    chart = Chart(
-        name="residual_correlations",
-        kind="heatmap",
-        title=title,
-        frame=frame.mask(np.eye(len(index), dtype=bool)),
-        caption=caption,
-        labels={"value": "correlation"},
-    )
-    return Page(
-        tables=(Table(name=chart.name, title=title, frame=frame, caption=caption),), charts=(chart,)
-    )
+        return products / np.sqrt(squares * squares.T)
 
 
-def _equal_covariance(study: Study, residuals: Floats, index: pd.Index) -> Page:
+def compare_groups(study: Study, residuals: Floats) -> tuple[Floats, float]:
+    """The sds above the mean treatment over those below it, and the p-value of equal covariance."""
     treatment = study.values["treatment"][:, 0]
-    upper = treatment > treatment.mean()
-    rows = zero_filled(residuals)
+    upper, rows = treatment > treatment.mean(), zero_filled(residuals)
     if study.weights is not None:
         # A difference in weights must not pass for one in variance.
         rows = rows / study.projection.root_weights[:, None]
-    p = equal_covariance_p(rows, upper, study.clusters)
+    p = _equal_covariance_p(rows, upper, study.clusters)
 
     def sums(span: slice) -> tuple[Floats, Floats]:
         sides = np.array([upper[span], ~upper[span]], dtype=float)
@@ -63,17 +48,34 @@ def _equal_covariance(study: Study, residuals: Floats, index: pd.Index) -> Page:
     squares, counts = sum_over_rows(sums, *rows.shape)
     with np.errstate(all="ignore"):
         above, below = np.sqrt(squares / counts)
-        frame = pd.DataFrame({"sd_ratio": above / below}, index)
-    groups = "high and low doses" if prevalence_of(study) is None else "treated and untreated rows"
-    sentence = f"The residual covariance is about the same in {groups} ({p_value(p)})."
-    if p <= 0.05:
-        sentence = (
-            f"The residual covariance differs between {groups} ({p_value(p)}; see "
-            "`.group_variances`). The bounds then concern the regression's weighted average of "
-            "effects, not the plain average."
-        )
-    caption = "The residual sd where the treatment is above its mean, over that where it is below."
-    table = Table(
-        name="group_variances", title="Residual spread by treatment", frame=frame, caption=caption
+        return above / below, p
+
+
+def _equal_covariance_p(rows: Floats, group: Bools, clusters: Ints | None) -> float:
+    """Compares the products of the leading principal components, assuming no distribution.
+
+    Box's test is not used because it mistakes heavy tails for a difference.
+    """
+    axes = leading_axes(rows, 10)
+    first, second = np.triu_indices(axes.shape[1])
+    # The components are orthonormal, which fixes the mean of each product.
+    mean, contrast = (first == second) / len(rows), group - group.mean()
+
+    def sums(span: slice) -> tuple[Floats, Floats, Floats]:
+        columns = axes.T @ rows[span].T
+        scores = columns[first]
+        scores *= columns[second]
+        scores -= mean[:, None]
+        scores *= contrast[span]
+        scores = cluster_sums(scores.T, clusters)
+        return scores.sum(axis=0), scores.T @ scores, squared_norms(squared_norms(scores))
+
+    total, products, own = (
+        sum_over_rows(sums, len(rows), len(first)) if clusters is None else sums(slice(None))
     )
-    return Page(checks=(flagged(sentence, p <= 0.05),), tables=(table,))
+    variance, expected = 2 * (np.sum(products**2) - own), np.trace(products)
+    if not variance > 0:
+        return 1.0
+    # Satterthwaite's scaled chi-squared, with the statistic's mean and variance.
+    scale = variance / (2 * expected)
+    return float(chdtrc(expected / scale, squared_norms(total) / scale))

@@ -1,11 +1,12 @@
 """The result of an analysis of many outcomes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 import pandas as pd
 
+from deconfounder.confounding.strength_page import with_source
 from deconfounder.numerics.blocks import serial_blas
 from deconfounder.outcomes.many.fit import OutcomesFit
 from deconfounder.outcomes.many.page import describe
@@ -24,17 +25,16 @@ class ManyOutcomesResult(RevisableResult):
     strength = NamedTable("The strength of the bounds, as assumed and in total.")
     benchmarks = NamedTable("The strength of each measured covariate, as a yardstick.")
     by_rank = NamedTable("Estimates and bounds at other ranks.")
-    least_confounding = NamedTable("The least strength that explains the nulls, at each rank.")
+    least_confounding = NamedTable("The least strength that explains the nulls.")
     ranks = NamedTable("The score of each rank that was tried.")
     loadings = NamedTable("Each column's correlation with the factors.")
     residual_correlations = NamedTable("Of the outcomes, given the treatment and covariates.")
     group_variances = NamedTable("The residuals' spread in each treatment group.")
-    standard_errors = NamedTable(
-        "The rows behind each effect, and the standard error that was used."
-    )
+    standard_errors = NamedTable("The rows behind each effect, and the error that was used.")
 
     @classmethod
     def _of(cls, fit: OutcomesFit, fixed_page: Page) -> Self:
+        fit = replace(fit, strength=with_source(fit.strength, fit.scale))
         with serial_blas():
             page = describe(fit).joined(fixed_page)
         return cls(page=page, rank=fit.rank, fit=fit, fixed_page=fixed_page)
@@ -56,14 +56,7 @@ class ManyOutcomesResult(RevisableResult):
         It takes the analysis's own argument names; what is not given stays as it is.
         """
         fit = self.fit.assuming(
-            r2=r2,
-            odds=odds,
-            benchmark=benchmark,
-            multiple=multiple,
-            null_outcomes=null_outcomes,
-            whole_residual=whole_residual,
-            level=level,
-            method=method,
+            r2, odds, benchmark, multiple, null_outcomes, whole_residual, level, method
         )
         return self._of(fit, self.fixed_page)._protecting(self._inputs)
 
@@ -71,5 +64,10 @@ class ManyOutcomesResult(RevisableResult):
         """A weighted sum of effects, such as ``{"a": 1, "b": -1}``, with its bounds.
 
         For several at once, give a mapping from each contrast's name to its weights.
+
+        Returns
+        -------
+        DataFrame
+            A row for each contrast: its estimate, interval, bounds and robustness values.
         """
         return self.fit.contrast(weights)

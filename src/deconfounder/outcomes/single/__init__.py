@@ -51,6 +51,18 @@ def sensitivity(
         The multiple for the outcome, if it differs from that for the treatment.
     seed
         Has no effect: nothing here is random.
+
+    Returns
+    -------
+    SensitivityResult
+        The estimate with its bounds, and its ``robustness`` values.
+
+    Examples
+    --------
+    >>> data = dc.simulate.proximal().data
+    >>> result = dc.sensitivity(data, treatment="treatment", outcome="outcome", covariates="age")
+    >>> list(result.robustness)[:4]
+    ['rv', 'xrv', 'rv_interval', 'xrv_interval']
     """
     from deconfounder.confounding.naive import require_errors
     from deconfounder.confounding.strength import require_one_strength
@@ -61,23 +73,24 @@ def sensitivity(
     from deconfounder.graph.consult import Plan, consult
     from deconfounder.numerics.cluster import using
     from deconfounder.outcomes.single import fitting
+    from deconfounder.outcomes.single.fitted_models import read_fitted
+    from deconfounder.outcomes.single.page import model_page, study_page
     from deconfounder.outcomes.single.result import SensitivityResult
 
     level_and_seed(level, seed)
     require_one_strength(r2, odds, benchmark, multiple)
     require_errors(errors, cluster)
     if type(data).__module__.startswith("statsmodels."):
-        if (
-            as_names(covariates)
-            or errors != "auto"
-            or any(a is not None for a in (graph, treated, weights, cluster))
-        ):
+        others = graph, treated, weights, cluster
+        if as_names(covariates) or errors != "auto" or any(a is not None for a in others):
             raise InputError(
                 "A fitted model brings its own covariates, weights and errors. Set them there; a "
                 "graph needs the rows."
             )
         plan = Plan(data=data, covariates=(), nulls=[])
-        fit, page = fitting.from_statsmodels(data, treatment, outcome, benchmark, missing)
+        model = read_fitted(data, treatment, outcome, missing)
+        fit, chosen = fitting.from_model(model, benchmark)
+        page = model_page(model, fit, chosen)
     else:
         roles = {"treatment": [treatment], "outcome": [] if outcome is None else [outcome]}
         plan = consult(graph, "sensitivity", data, roles, covariates, per_row=(weights, cluster))
@@ -92,16 +105,9 @@ def sensitivity(
                 missing=missing,
                 stream_seed=seed,
             )
-            fit, page = fitting.from_study(study, errors, benchmark)
-    fit = fit.assuming(
-        r2=r2,
-        odds=odds,
-        benchmark=benchmark,
-        r2_outcome=r2_outcome,
-        multiple=multiple,
-        outcome_multiple=outcome_multiple,
-        level=level,
-    )
+            fit, chosen = fitting.from_study(study, errors, benchmark)
+            page = study_page(study, fit, chosen)
+    fit = fit.assuming(r2, odds, benchmark, r2_outcome, multiple, outcome_multiple, level)
     return plan.noted(SensitivityResult._of(fit, page))
 
 
@@ -142,17 +148,22 @@ def sensitivity_from_estimates(
         How many times as strong as the benchmark it may be. Bounds use the largest.
     outcome_multiple
         The multiple for the outcome, if it differs from that for the treatment.
+
+    Returns
+    -------
+    SensitivityResult
+        As from ``sensitivity``, with a row for each estimate.
+
+    Examples
+    --------
+    >>> result = dc.sensitivity_from_estimates(0.5, se=0.125, df=100)
+    >>> round(result.robustness["rv"].item(), 3)
+    0.328
     """
     from deconfounder.outcomes.single.fitting import from_estimates
+    from deconfounder.outcomes.single.page import estimates_page
     from deconfounder.outcomes.single.result import SensitivityResult
 
-    fit, page = from_estimates(estimate, se, df, covariance, treatment, benchmark)
-    fit = fit.assuming(
-        r2=r2,
-        benchmark=benchmark,
-        r2_outcome=r2_outcome,
-        multiple=multiple,
-        outcome_multiple=outcome_multiple,
-        level=level,
-    )
-    return SensitivityResult._of(fit, page)
+    fit = from_estimates(estimate, se, df, covariance, treatment, benchmark)
+    fit = fit.assuming(r2, None, benchmark, r2_outcome, multiple, outcome_multiple, level)
+    return SensitivityResult._of(fit, estimates_page(fit))

@@ -19,9 +19,10 @@ from deconfounder.wording import listed
 @dataclass(frozen=True, kw_only=True, eq=False)
 class FittedModel:
     study: Study
+    cov_type: str
     se: float | None  # the treatment's robust error, if it is of the rows that are used
     df: float
-    is_foreign: bool  # whether that error allows for a dependence that the study does not
+    has_other_dependence: bool  # whether that error allows for one that the study does not
 
 
 def _term(name: Name) -> Name:
@@ -113,8 +114,8 @@ def read_fitted(fitted: Any, treatment: Name, outcome: Name, missing: object) ->
         missing=missing,
         may_be_constant=["inputs"] * bool(inputs),
     )
-    is_foreign = not (is_one_way or fitted.cov_type.startswith(("HC", "nonrobust")))
-    if is_foreign and study.n_rows < len(rows):
+    has_other_dependence = not (is_one_way or fitted.cov_type.startswith(("HC", "nonrobust")))
+    if has_other_dependence and study.n_rows < len(rows):
         raise InputError(
             f"The model's {fitted.cov_type} errors use rows that are left out. Fit it "
             "again without them."
@@ -125,7 +126,8 @@ def read_fitted(fitted: Any, treatment: Name, outcome: Name, missing: object) ->
     is_own = fitted.cov_type != "nonrobust" and study.n_rows == len(rows)
     return FittedModel(
         study=replace(study, covariates=_by_term(study.covariates, known), notes=notes),
+        cov_type=fitted.cov_type,
         se=float(np.asarray(fitted.bse)[model.exog_names.index(treatment)]) if is_own else None,
         df=float(getattr(fitted, "df_resid_inference", fitted.df_resid)),
-        is_foreign=is_foreign,
+        has_other_dependence=has_other_dependence,
     )

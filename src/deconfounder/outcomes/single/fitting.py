@@ -8,14 +8,11 @@ import numpy as np
 from deconfounder.confounding.benchmarks import (
     benchmark_frame,
     benchmark_groups,
-    measure_benchmarks,
     partial_r2,
-    prevalence_of,
     strongest_covariate,
     terms_by_column,
 )
-from deconfounder.confounding.errors_page import errors_page
-from deconfounder.confounding.naive import choose_errors, labels, regress_outcomes
+from deconfounder.confounding.naive import StandardErrors, choose_errors, labels, regress_outcomes
 from deconfounder.confounding.strength import Scale
 from deconfounder.confounding.tables import positions
 from deconfounder.data.covariates import columns_behind
@@ -27,39 +24,23 @@ from deconfounder.numerics.arrays import Floats
 from deconfounder.numerics.regression import Errors
 from deconfounder.outcomes.omitted_variable import Estimates
 from deconfounder.outcomes.single.fit import SensitivityFit
-from deconfounder.outcomes.single.fitted_models import read_fitted, require_main_effect
-from deconfounder.report.page import Page
-from deconfounder.wording import counted, listed
+from deconfounder.outcomes.single.fitted_models import FittedModel, require_main_effect
+from deconfounder.wording import listed
 
 _INTERCEPTS = {"Intercept", "(Intercept)", "const", "_cons"}
 
 
-def from_study(study: Study, errors: Errors, benchmark: object) -> tuple[SensitivityFit, Page]:
+def from_study(
+    study: Study, errors: Errors, benchmark: object
+) -> tuple[SensitivityFit, StandardErrors]:
     index = labels(study.names["outcome"], "outcome")
     slopes = regress_outcomes(study, "outcome").slopes
     chosen = choose_errors(study, slopes, errors, index)
-    benchmarks, strongest, redundant = measure_benchmarks(study, benchmark, study.values["outcome"])
-    return SensitivityFit(
-        index=index,
-        estimates=Estimates(
-            naive=slopes.estimate,
-            classical=slopes.bounding,
-            df=slopes.df,
-            se=chosen.se,
-            se_df=chosen.df,
-            robust=chosen.robust,
-        ),
-        naive_se=chosen.naive_se,
-        scale=Scale(
-            prevalence=prevalence_of(study),
-            benchmarks=benchmarks,
-            strongest=strongest,
-            redundant=redundant,
-        ),
-    ), Page(
-        title=f"Sensitivity of the effect of {study.contrast} on {index[0]}",
-        about=tuple(study.describe()),
-    ).joined(errors_page(study, chosen, index))
+    estimates = Estimates(
+        slopes.estimate, slopes.bounding, slopes.df, chosen.se, chosen.df, chosen.robust
+    )
+    scale = Scale.of(study, benchmark, study.values["outcome"])
+    return SensitivityFit(index, estimates, chosen.naive_se, scale), chosen
 
 
 def _scale(
@@ -91,11 +72,8 @@ def _scale(
     }
     frame = benchmark_frame(shares, None)
     widths = [len(places(members)) for members in terms_by_column(reads).values()]
-    return Scale(
-        prevalence=None,
-        benchmarks=frame,
-        strongest=strongest_covariate(frame, widths, df + 1),
-    )
+    strongest = strongest_covariate(frame, widths, df + 1)
+    return Scale(prevalence=None, benchmarks=frame, strongest=strongest)
 
 
 def _only(treatment: Name, names: list[Name]) -> int:
@@ -106,30 +84,21 @@ def _only(treatment: Name, names: list[Name]) -> int:
     return int(found[0])
 
 
-def from_statsmodels(
-    fitted: Any, treatment: Name, outcome: Name, benchmark: object, missing: object
-) -> tuple[SensitivityFit, Page]:
+def from_model(model: FittedModel, benchmark: object) -> tuple[SensitivityFit, StandardErrors]:
     """As the model's rows give it. Its own robust error is `naive_se`, as its summary shows."""
-    model = read_fitted(fitted, treatment, outcome, missing)
-    fit, page = from_study(
-        model.study, "auto" if fitted.cov_type == "nonrobust" else "robust", benchmark
-    )
+    errors: Errors = "auto" if model.cov_type == "nonrobust" else "robust"
+    fit, chosen = from_study(model.study, errors, benchmark)
     if model.se is None:
-        return fit, page
+        return fit, chosen
     se, estimates = np.array([model.se]), fit.estimates
-    sentence = (
-        f"`naive_se` is the model's own ({fitted.cov_type}); the bias uses the classical one."
-    )
-    if model.is_foreign and model.se > estimates.se[0]:
+    if model.has_other_dependence and model.se > estimates.se[0]:
         estimates = replace(estimates, se=se, se_df=np.minimum(estimates.se_df, model.df))
-        sentence += " Since the model's is larger, the interval uses it."
-    page = page.joined(Page(about=(sentence,)))
-    return replace(fit, estimates=estimates, naive_se=se), page
+    return replace(fit, estimates=estimates, naive_se=se), chosen
 
 
 def from_estimates(
     estimate: Any, se: Any, df: Any, covariance: Any, treatment: Name, benchmark: object
-) -> tuple[SensitivityFit, Page]:
+) -> SensitivityFit:
     if se is not None and covariance is not None:
         raise InputError("Give `se` or `covariance`, not both.")
     frame = read_estimates(estimate, df=df, **({"se": se} if covariance is None else {}))
@@ -143,41 +112,14 @@ def from_estimates(
         at = _only(treatment, list(frame.index))
         require_main_effect(frame.index[at], list(frame.index))
         if covariance is not None:
-            terms = {
-                name: [i]
-                for i, name in enumerate(frame.index)
-                if i != at and name not in _INTERCEPTS
-            }
-            scale = _scale(
-                frame["estimate"].to_numpy(),
-                matrix,
-                frame["df"].iloc[at],
-                at,
-                terms,
-                benchmark,
-            )
+            terms = {n: [i] for i, n in enumerate(frame.index) if i != at and n not in _INTERCEPTS}
+            slopes = frame["estimate"].to_numpy()
+            scale = _scale(slopes, matrix, frame["df"].iloc[at], at, terms, benchmark)
         frame = frame.iloc[[at]]
     if benchmark is not None and not len(scale.benchmarks):
         raise InputError(
             f"The benchmark {listed(as_names(benchmark))} needs `covariance` and `treatment`."
         )
     naive, errors, degrees = (frame[field].to_numpy() for field in ("estimate", "se", "df"))
-    return SensitivityFit(
-        index=labels(list(frame.index), "outcome"),
-        estimates=Estimates(
-            naive=naive,
-            classical=errors,
-            df=degrees,
-            se=errors,
-            se_df=degrees,
-            robust=np.zeros(len(frame), dtype=bool),
-        ),
-        naive_se=errors,
-        scale=scale,
-    ), Page(
-        title=f"Sensitivity of {counted(len(frame), 'published estimate')}",
-        about=(
-            "The standard errors are taken to be classical; the formulas do not hold for "
-            "robust ones.",
-        ),
-    )
+    estimates = Estimates(naive, errors, degrees, errors, degrees, np.zeros(len(frame), dtype=bool))
+    return SensitivityFit(labels(list(frame.index), "outcome"), estimates, errors, scale)

@@ -1,8 +1,9 @@
 """The result of a single-outcome analysis."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from deconfounder.confounding.strength_page import with_source
 from deconfounder.outcomes.single.fit import SensitivityFit
 from deconfounder.outcomes.single.page import describe
 from deconfounder.report.page import Page
@@ -19,12 +20,12 @@ class SensitivityResult(RevisableResult):
     scenarios = NamedTable("Adjusted estimates and intervals at each strength considered.")
     robustness = NamedTable("The least strength of confounding that brings each effect to zero.")
     benchmarks = NamedTable("The strength of each measured covariate, as a yardstick.")
-    standard_errors = NamedTable(
-        "The rows behind each effect, and the standard error that was used."
-    )
+    standard_errors = NamedTable("The rows behind each effect, and the error that was used.")
 
     @classmethod
     def _of(cls, fit: SensitivityFit, fixed_page: Page) -> Self:
+        assert fit.strength is not None
+        fit = replace(fit, strength=with_source(fit.strength, fit.scale))
         return cls(page=describe(fit).joined(fixed_page), fit=fit, fixed_page=fixed_page)
 
     def assuming(
@@ -42,13 +43,5 @@ class SensitivityResult(RevisableResult):
 
         It takes the analysis's own argument names; what is not given stays as it is.
         """
-        fit = self.fit.assuming(
-            r2=r2,
-            odds=odds,
-            benchmark=benchmark,
-            r2_outcome=r2_outcome,
-            multiple=multiple,
-            outcome_multiple=outcome_multiple,
-            level=level,
-        )
+        fit = self.fit.assuming(r2, odds, benchmark, r2_outcome, multiple, outcome_multiple, level)
         return self._of(fit, self.fixed_page)._protecting(self._inputs)

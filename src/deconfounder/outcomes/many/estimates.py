@@ -19,17 +19,17 @@ from deconfounder.numerics.arrays import Bools, Floats, Ints, squared_norms
 
 # With these odds, dense effects and no confounding cost less than twice the naive error.
 _ODDS_OF_NONE = 1.5
-_LEARNED = "the upper 95% limit of what the estimate's model finds"
 
 
 @dataclass(frozen=True, eq=False)
-class Answer:
+class RankEstimates:
     regions: Regions
     strength: Strength  # which the data may have raised
     unidentified: Bools
     model: BiasModel | None = None  # None for the published method
     posterior: Posterior | None = None
-    found: Floats | None = None  # draws of the population's squared radius
+    squared_radii: Floats | None = None  # posterior draws of the population's
+    is_raised: bool = False  # whether they raised the default strength
 
     @classmethod
     def of(
@@ -68,18 +68,21 @@ class Answer:
         # The population's confounding differs from the sample's by chance.
         lengths = squared_norms(posterior.w)
         shocks = ndtri((np.arange(len(lengths)) + 0.5) / len(lengths))
-        found = (np.sqrt(lengths) + shocks * np.sqrt((1 + lengths / 2) / model.count)) ** 2
+        radii = (np.sqrt(lengths) + shocks * np.sqrt((1 + lengths / 2) / model.count)) ** 2
+        estimates = cls(regions, strength, unidentified, model, posterior, radii)
         if strength.is_default:
-            upper = float(quantile(found, 0.95))
+            upper = float(quantile(radii, 0.95))
             upper = min(upper - float(np.median(regions.least.min_squared_radius)), most)
             if upper > regions.squared_radius:
-                strength = replace(strength, r2=float(radius_to_r2(upper)), source=_LEARNED)
+                strength = replace(strength, r2=float(radius_to_r2(upper)))
                 regions = replace(regions, squared_radius=float(upper))
-        return cls(regions, strength, unidentified, model, posterior, found)
+                return replace(estimates, regions=regions, strength=strength, is_raised=True)
+        return estimates
 
-    @property
-    def is_learned(self) -> bool:
-        return self.strength.source == _LEARNED
+    def least_r2(self) -> Floats:
+        """The least strength that explains the nulls, and the ends of its interval."""
+        radii, tail = self.regions.least.min_squared_radius, (1 - self.regions.level) / 2
+        return radius_to_r2(quantile(radii, np.array([0.5, tail, 1 - tail])))
 
     def effects(self, rows: Ints, model: BiasModel | None = None) -> pd.DataFrame:
         """``model`` is that of these rows alone, if they are contrasts."""

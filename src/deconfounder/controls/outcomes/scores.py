@@ -1,4 +1,4 @@
-"""Measures of the confounder from the controls: two independent ones, or the thesis's one."""
+"""FactorScores of the confounder from the controls: two independent ones, or the thesis's one."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,17 +12,15 @@ from deconfounder.data.matrices import already_screened
 from deconfounder.data.study import Study
 from deconfounder.errors import InputError
 from deconfounder.factors.catalogue import build, is_linear, noise_of
-from deconfounder.factors.checks.page import rank_page
 from deconfounder.factors.linear.fit import Factors, largest_rank
 from deconfounder.factors.linear.halves import best_halves
 from deconfounder.factors.linear.rows import infer_latent
-from deconfounder.factors.linear.structure import LinearStructure
+from deconfounder.factors.linear.structure import LinearStructure, RankChoice
 from deconfounder.factors.traits import traits_of
 from deconfounder.numerics.arrays import Floats, Ints, squared_norms
 from deconfounder.numerics.components import leading_components
 from deconfounder.numerics.projection import COLLINEAR
 from deconfounder.numerics.two_stage import WEAK
-from deconfounder.report.page import Page
 from deconfounder.report.progress import announce
 from deconfounder.wording import counted
 
@@ -31,13 +29,13 @@ _MOST_ALWAYS_TOGETHER = 30
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Measures:
+class FactorScores:
     scores: list[Floats]  # standardised: one from each half, or one from everything
     parts: list[Ints]  # the columns behind each
     fitted: int  # how many of their weights were fitted with both halves in view
     rank: int
     is_incomplete: bool  # the controls show more factors than can be used
-    page: Page
+    choice: RankChoice  # of the linear model, whichever one gave the scores
 
 
 def _standardised(scores: Floats, most: int) -> Floats:
@@ -57,7 +55,7 @@ def _strength(study: Study, scores: list[Floats], fitted: int) -> float:
     return float(untreated * shared / max(1 - shared, 1e-12) - 2 * fitted) / first.shape[1]
 
 
-def _linear_measures(
+def _linear_halves(
     study: Study, structure: LinearStructure, parts: list[Ints], count: int
 ) -> tuple[list[Floats], int]:
     """Scores from one fit of all controls, and how many weights that fit chose.
@@ -66,14 +64,10 @@ def _linear_measures(
     controls the allowance for that drowns real factors. Each half is then fitted alone.
     """
     mode, sample, size = structure.mode(count), structure.sample, structure.size - 1
-    together = [
-        _linear_scores(
-            study,
-            sample.rows[:, part],
-            Factors(loadings=mode.loadings[part], noise=mode.noise[part]),
-        )
-        for part in parts
-    ]
+    together = []
+    for part in parts:
+        own = Factors(loadings=mode.loadings[part], noise=mode.noise[part])
+        together.append(_linear_scores(study, sample.rows[:, part], own))
     if len(parts) == 1 or size <= _MOST_ALWAYS_TOGETHER or count > largest_rank(size // 2):
         return together, size
     if (strength := _strength(study, together, size)) >= WEAK:
@@ -86,7 +80,7 @@ def _linear_measures(
     return (apart, 0) if _strength(study, apart, 0) > max(strength, 0) else (together, size)
 
 
-def measure_confounder(study: Study, model: Any, rank: Any, published: bool, seed: int) -> Measures:
+def factor_scores(study: Study, model: Any, rank: Any, published: bool, seed: int) -> FactorScores:
     controls, size = study.values["controls"], len(study.names["controls"])
     if size < 2:
         raise InputError("`controls` must name at least 2 columns, to be split into halves.")
@@ -94,13 +88,13 @@ def measure_confounder(study: Study, model: Any, rank: Any, published: bool, see
     # factor which the groups differ on is found. It takes no part in the scores.
     values = np.hstack([controls, study.values["outcome" if published else "treatment"]])
     rows, df = study.projection.residuals(values), study.n_rows - study.projection.rank
-    spread = np.sqrt(squared_norms(rows.T) / df)
-    if (explained := spread[:size] < COLLINEAR * controls.std(axis=0)).any():
+    sd = np.sqrt(squared_norms(rows.T) / df)
+    if (explained := sd[:size] < COLLINEAR * controls.std(axis=0)).any():
         raise InputError(
             f"Control {study.names['controls'][int(explained.argmax())]!r} is determined by the "
             "covariates. Leave it out."
         )
-    rows /= spread
+    rows /= sd
     structure = LinearStructure(
         residual_sample(study, rows, df), study.clusters, seed, noise_of(model)
     )
@@ -123,13 +117,10 @@ def measure_confounder(study: Study, model: Any, rank: Any, published: bool, see
     # With no factor found, one is kept, and its weakness then widens the interval.
     count = max(min(choice.rank, largest), 1)
     mode = structure.mode(count)
-    parts = (
-        [np.arange(size + 1)]
-        if published
-        else best_halves((mode.loadings / np.sqrt(mode.noise)[:, None])[:size], seed)
-    )
+    signal = (mode.loadings / np.sqrt(mode.noise)[:, None])[:size]
+    parts = [np.arange(size + 1)] if published else best_halves(signal, seed)
     if is_linear(model):
-        scores, fitted = _linear_measures(study, structure, parts, count)
+        scores, fitted = _linear_halves(study, structure, parts, count)
     else:
         settings = build(model, count + spare, seed) if isinstance(model, type) else model
         announce(f"Fitting the {type(settings).__name__}")
@@ -143,12 +134,12 @@ def measure_confounder(study: Study, model: Any, rank: Any, published: bool, see
         fitted = 0
     scores = [_standardised(z, count) for z in scores]
     width = min(z.shape[1] for z in scores)
-    return Measures(
+    return FactorScores(
         scores=[z[:, :width] for z in scores],
         parts=parts,
         fitted=fitted,
         rank=count + spare,
         is_incomplete=is_linear(model)
         and (choice.rank > largest or (given is None and choice.incomplete and count == largest)),
-        page=rank_page(choice) if is_linear(model) else Page(),
+        choice=choice,
     )
