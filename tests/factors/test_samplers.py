@@ -94,7 +94,7 @@ def test_diagnostics_and_smoothed_weights_agree_with_arviz():
     from arviz_stats.base import array_stats
     from scipy.signal import lfilter
 
-    from deconfounder.numerics.convergence import r_hat_and_effective_draws, smoothed_weights
+    from deconfounder.factors.convergence import r_hat_and_effective_draws, smoothed_weights
 
     rng = np.random.default_rng(0)
     chains = np.array([lfilter([1], [1, -c], rng.normal(size=(4, 500))) for c in (0, 0.5, 0.95)])

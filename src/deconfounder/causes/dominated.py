@@ -24,7 +24,7 @@ def dominated_columns(study: Study, role: str) -> tuple[Bools, tuple[str, ...]]:
         places = np.flatnonzero(sizes.max(axis=0).toarray().ravel() > 2 * typical)
         values = values[:, places]
     found: dict[int, Ints] = {}
-    for span in spans(0 if study.stream else len(places), study.n_rows, 1 << 22):
+    for span in spans(0 if study.is_sample else len(places), study.n_rows, 1 << 22):
         block = values[:, span]
         block = block.toarray() if scipy.sparse.issparse(block) else block
         found |= {int(places[span][at]): rows for at, rows in dominant_rows(block).items()}

@@ -159,7 +159,7 @@ def _fit(all_rows: Study, choices: Options) -> tuple[CausesFit, Page]:
         confounding.page,
         curvature_page,
         diagnostics_page(
-            overall, all_rows.values["causes"], index, None if study.stream else all_rows.labels
+            overall, all_rows.values["causes"], index, None if study.is_sample else all_rows.labels
         ),
     )
     alternative, method_page = None, Page()

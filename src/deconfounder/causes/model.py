@@ -104,7 +104,7 @@ def _compare(
         return Page(), None
     if is_real and comparison.looks_normal(sample.rows, min(max(linear_rank, 2), 8)):
         return Page(checks=("The factors look normal, so no other family was tried.",)), None
-    is_plain = study.stream is None and not study.covariates.groupings
+    is_plain = not study.is_sample and not study.covariates.groupings
     if not (
         is_plain
         and COMPARED_ROWS[0] <= study.n_rows <= COMPARED_ROWS[1]

@@ -65,8 +65,7 @@ def regress_outcome(
     y, outcome = study.values["outcome"], study.names["outcome"]
     if family == "gaussian":
         regression = checked_regression(residuals, y, outcome, projection, study.clusters)
-        if study.stream:
-            regression = replace(regression, slopes=study.stream.slopes(names, outcome))
+        regression = replace(regression, slopes=study.slopes(names, outcome, regression.slopes))
         sd = float(regression.slopes.residual_sd[0])
         return OutcomeRegression(
             regression=regression,

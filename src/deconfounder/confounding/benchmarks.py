@@ -19,17 +19,6 @@ _MOST_LOGISTIC_ROWS = 20_000
 _MOST_LOGISTIC_COLUMNS = 60
 
 
-def prevalence_of(study: Study) -> float | None:
-    """The treated share, if the treatment has two values."""
-    if study.stream:
-        return study.stream.prevalence
-    treatment = study.values["treatment"][:, 0]
-    treated = treatment == treatment.max()
-    if not np.all(treated | (treatment == treatment.min())):
-        return None
-    return float(np.average(treated, weights=study.weights))
-
-
 def bare_name(term: Name) -> Name:
     """``site``, for ``C(site)``."""
     return re.sub(r"^C\(\s*`?([^`(),]+?)`?\s*\)$", r"\1", term) if isinstance(term, str) else term
@@ -130,7 +119,7 @@ def measure_benchmarks(
     residuals = study.projection.residuals(values)
     full = residuals.T @ residuals
     gains, aside = _gains(study, values, groups, columns)
-    prevalence = prevalence_of(study)
+    prevalence = study.prevalence
     frame = benchmark_frame(
         {name: partial_r2(full, full + gain) for name, (gain, _) in gains.items()}, prevalence
     )

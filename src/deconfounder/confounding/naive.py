@@ -22,7 +22,6 @@ from deconfounder.numerics.arrays import (
     zero_filled,
 )
 from deconfounder.numerics.blocks import map_blocks, spans
-from deconfounder.numerics.components import effective_count
 from deconfounder.numerics.projection import (
     COLLINEAR,
     Projection,
@@ -165,11 +164,8 @@ def regress_outcomes(study: Study, role: str) -> OutcomeRegressions:
             residuals[cells] = fit.residuals
         leverage[rows] = np.maximum(leverage[rows], fit.leverage)
         patterns.append((columns, rows, fit.influence))
-    whole = (
-        study.stream.slopes(study.names["treatment"], names)
-        if study.stream
-        else Slopes.gathered(slopes, [columns for columns, _, _ in patterns])
-    )
+    held = Slopes.gathered(slopes, [columns for columns, _, _ in patterns])
+    whole = study.slopes(study.names["treatment"], names, held)
     return OutcomeRegressions(
         slopes=whole, residuals=residuals, leverage=leverage, patterns=patterns
     )
@@ -177,16 +173,12 @@ def regress_outcomes(study: Study, role: str) -> OutcomeRegressions:
 
 def residual_sample(study: Study, rows: Floats, df: float) -> Sample:
     """Weights and clusters make the rows worth fewer than their number."""
-    stream, is_plain = study.stream, study.weights is None and study.clusters is None
     whole_df = df + study.n_represented - study.n_rows
-    if stream and not is_plain:
-        robust_count = stream.effective_count(rows, whole_df)
-    else:
-        robust_count = study.copies * effective_count(zero_filled(rows), df, study.clusters)
-    count = whole_df if is_plain else robust_count
+    robust_count = study.residual_count(rows, df)
+    count = whole_df if study.weights is None and study.clusters is None else robust_count
     whole = None
-    if stream and stream.has_gaps:
-        residuals, repeats = stream.residuals
+    if condensed := study.condensed_residuals:
+        residuals, repeats = condensed
         whole = Sample(residuals, whole_df, count, repeats=repeats)
     return Sample(rows, df, count, robust_count, whole)
 

@@ -12,8 +12,9 @@ from deconfounder.data.columns import codes, require_finite
 from deconfounder.data.matrices import read_matrix
 from deconfounder.data.missing import Missing
 from deconfounder.data.names import Name, as_names, assign_roles
+from deconfounder.data.sources import Source
 from deconfounder.data.study import Study, read_study
-from deconfounder.data.tables import Source, open_table
+from deconfounder.data.tables import open_table
 from deconfounder.errors import InputError
 from deconfounder.wording import counted, listed
 

@@ -14,13 +14,13 @@ from deconfounder.data.columns import LARGEST_VALUE, numbers, require_finite, re
 from deconfounder.data.missing import Missing, as_given
 from deconfounder.data.missing_codes import ends, require_known, require_no_codes
 from deconfounder.data.names import Name, assign_roles
+from deconfounder.data.sources import Source
 from deconfounder.data.summaries import require_no_covariance, require_rows_of_units
-from deconfounder.data.tables import Source, open_table
+from deconfounder.data.tables import open_table
 from deconfounder.errors import InputError
 from deconfounder.numerics.arrays import Floats
 from deconfounder.numerics.cells import Counts
 from deconfounder.numerics.column_summaries import column_ranges
-from deconfounder.numerics.moments import Moments
 
 MOST_CELLS = 200_000_000
 _is_screened = ContextVar("is_screened", default=False)
@@ -66,7 +66,7 @@ class Reading:
         return values
 
 
-def _named(source: Source) -> list[Name]:
+def named_columns(source: Source) -> list[Name]:
     """A file's column with no heading holds the rows' labels, or nothing."""
     return [name for name in source.columns if name != "" or not source.is_file]
 
@@ -93,7 +93,9 @@ def read_matrix(
             values = read_matrix(pd.DataFrame(values, columns=names), names, width, missing)[0]
     else:
         source = open_table(data, names or ())
-        found = tuple(assign_roles({"data": list(names or _named(source))}, source.columns)["data"])
+        found = tuple(
+            assign_roles({"data": list(names or named_columns(source))}, source.columns)["data"]
+        )
         if missing:
             source = Missing.of(missing, source.columns).applied(source)
         frame = source.read(found)
@@ -126,37 +128,13 @@ def read_checked_matrix(data: Any, missing: object) -> Floats:
         data = pd.DataFrame(read_matrix(data)[0], copy=False)
     source = open_table(data)
     declared = Missing.of(missing, source.columns)
-    names = assign_roles({"data": _named(source)}, source.columns)["data"]
+    names = assign_roles({"data": named_columns(source)}, source.columns)["data"]
     frame = declared.applied(source).read(names)
     require_rows_of_units(source, frame)
     values = numbers(frame, names)
     declared.require_declared(values, names)
     require_variation(values, names)
     return values
-
-
-def read_moments_or_matrix(data: Any, missing: object) -> tuple[Moments | None, Floats, Reading]:
-    """As ``read_first``, but of a table too large to hold, only its moments."""
-    if isinstance(data, np.ndarray | list) or scipy.sparse.issparse(data):
-        return None, *read_first(data, missing)
-    from deconfounder.data.recipes import Recipe
-    from deconfounder.data.streaming import Stream, is_streamed
-
-    source = open_table(data)
-    if not is_streamed(source, len(names := _named(source))):
-        return None, *read_first(source, missing)
-    declared = Missing.of(missing, source.columns)
-    stream = Stream(declared.applied(source), Recipe(variables=names))
-    if stream.gaps:
-        name, count = stream.gaps.most_common(1)[0]
-        raise InputError(
-            f"Column {name!r} is missing in {count:,} rows. A table that is read in parts must be "
-            "complete: leave out those rows, or fit a sample."
-        )
-    stream.require_declared(declared)
-    require_usable(stream.rows, names)
-    reading = Reading(columns=tuple(names), ranges=stream.ranges, missing=as_given(missing))
-    return stream.moments, stream.rows, reading
 
 
 def require_usable(values: Floats, names: Sequence[Any] | None) -> None:

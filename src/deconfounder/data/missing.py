@@ -13,7 +13,7 @@ from deconfounder.data.files.spelling import retype
 from deconfounder.data.labels import ValueLabel
 from deconfounder.data.missing_codes import ends, require_no_codes, suspects
 from deconfounder.data.names import Name, as_names, expand
-from deconfounder.data.tables import Source, holds_collections
+from deconfounder.data.sources import Source, holds_collections
 from deconfounder.errors import InputError
 from deconfounder.numerics.arrays import Bools, Floats
 from deconfounder.numerics.cluster import is_dask

@@ -13,25 +13,28 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 
 from deconfounder.data import columns
 from deconfounder.data.covariates import MOST_EXPANDED, as_they_are
+from deconfounder.data.interactions import require_no_products
 from deconfounder.data.labels import near_duplicates
-from deconfounder.data.missing import Missing
+from deconfounder.data.matrices import Reading, named_columns, read_first, require_usable
+from deconfounder.data.missing import Missing, as_given
 from deconfounder.data.missing_codes import declaring, ends, joined_ends, require_no_codes
 from deconfounder.data.names import Name
-from deconfounder.data.products import require_no_products
-from deconfounder.data.recipes import Part, Recipe
+from deconfounder.data.parts import NumberedPart, Part, PartEncoder, PartSummary, summarise_part
+from deconfounder.data.sources import PART_CELLS, Source, with_names
 from deconfounder.data.streamed_regression import (
+    MomentFit,
     StreamedRegression,
     regress_in_parts,
     scaled_residuals,
 )
-from deconfounder.data.surveys import Survey, survey_part, with_design
-from deconfounder.data.tables import PART_CELLS, Source, Tally, require_no_totals, with_names
+from deconfounder.data.tables import open_table
+from deconfounder.data.totals import Tally, require_no_totals
 from deconfounder.errors import InputError
 from deconfounder.numerics.arrays import Floats, squared_norms, zero_filled
-from deconfounder.numerics.block_regression import BlockRegression
 from deconfounder.numerics.cluster import each_part, is_dask, is_distributed
 from deconfounder.numerics.column_summaries import column_ranges
 from deconfounder.numerics.components import (
@@ -55,11 +58,11 @@ def is_streamed(source: Source, width: int) -> bool:
     return source.parts is not None and source.n_rows * width > most
 
 
-def _whole(numbered: tuple[int, pd.DataFrame]) -> pd.DataFrame:
+def _whole(numbered: NumberedPart) -> pd.DataFrame:
     return numbered[1]
 
 
-def _distinct(numbered: tuple[int, pd.DataFrame]) -> list[Any]:
+def _distinct(numbered: NumberedPart) -> list[Any]:
     return [np.asarray(column.dropna().unique()) for _, column in numbered[1].items()]
 
 
@@ -71,13 +74,13 @@ def _like(part: pd.Series, levels: pd.Index) -> pd.Series:
     return column.astype(part.dtype if levels.isin(part.cat.categories).all() else "category")
 
 
-def _ends(recipe: Recipe, names: list[Name], numbered: tuple[int, pd.DataFrame]) -> list[pd.Series]:
-    part = recipe.cook(numbered[1])[0]
-    numbers = part.measured | dict(zip(recipe.variables, part.values.T, strict=False))
+def _ends(encoder: PartEncoder, names: list[Name], numbered: NumberedPart) -> list[pd.Series]:
+    part = encoder.encode(numbered[1])[0]
+    numbers = part.measured | dict(zip(encoder.variables, part.values.T, strict=False))
     return [ends(numbers[name]) for name in names]
 
 
-def _gapped_components(fits: Sequence[BlockRegression], axes: Floats, part: Part) -> Floats:
+def _gapped_components(fits: Sequence[MomentFit], axes: Floats, part: Part) -> Floats:
     return zero_filled(scaled_residuals(fits, part)) @ axes
 
 
@@ -88,10 +91,10 @@ def _components(mean: Floats, axes: Floats, part: Part) -> Floats:
 
 
 def _products(
-    recipe: Recipe, components_of: Callable[[Part], Floats], numbered: tuple[int, pd.DataFrame]
+    encoder: PartEncoder, components_of: Callable[[Part], Floats], numbered: NumberedPart
 ) -> tuple[Floats, Any, Floats]:
     """Of some components: their squared lengths, and the products of each two by cluster."""
-    part = recipe.cook(numbered[1])[0]
+    part = encoder.encode(numbered[1])[0]
     components = components_of(part)
     lengths, pairs = squared_norms(components.T), np.triu_indices(components.shape[1], 1)
     if part.clusters is None or not len(components):
@@ -104,40 +107,40 @@ class Stream:
     """One pass finds any categories, and one adds up. Errors, codes and counts take one each."""
 
     def __init__(
-        self, source: Source, recipe: Recipe, treated: object = NotImplemented, seed: int = 0
+        self, source: Source, encoder: PartEncoder, treated: object = NotImplemented, seed: int = 0
     ):
         """``treated`` is given, if only as None, where the first variable is a treatment."""
         self.source, self.notes = source, list[str]()
-        recipe, self.contrast = self._with_levels(recipe, treated)
-        self.recipe = recipe
-        width = len(recipe.variables) + sum(
-            len(recipe.levels.get(name, [name])) for name in recipe.request.names
+        encoder, self.contrast = self._with_levels(encoder, treated)
+        self.encoder = encoder
+        width = len(encoder.variables) + sum(
+            len(encoder.levels.get(name, [name])) for name in encoder.request.names
         )
         share = max(PART_CELLS / width, 20 * width) / source.n_rows
-        self.gaps, self.n_read, samples, kinds = Counter[Name](), 0, list[Part](), set()
+        self.gaps, self.n_read, samples, distinct = Counter[Name](), 0, list[Part](), set()
         tally: Tally | None = None
-        is_seen = np.zeros(len(recipe.levels.get(recipe.cluster, ())), dtype=bool)
+        is_seen = np.zeros(encoder.n_clusters, dtype=bool)
         self._own_moments: dict[int, Moments] = {}
         sizes, spreads, ranges, squared_weights = [0], [], [], 0.0
-        for survey in self._each(partial(survey_part, recipe, share, seed)):
+        for summary in self._each(partial(summarise_part, encoder, share, seed)):
             if samples:
-                self._add(survey)
+                self._add(summary)
             else:
-                self.moments: Moments = survey.moments
-                self._own_moments = survey.own_moments
-            sizes.append(survey.n_read)
-            spreads.append(survey.spreads)
-            ranges.append(survey.ranges)
-            squared_weights += survey.squared_weights
-            self.gaps, self.n_read = self.gaps + survey.gaps, self.n_read + survey.n_read
-            samples.append(survey.sample)
-            kinds.update(survey.kinds)
-            is_seen[survey.clusters] = True
-            if survey.tally:
-                tally = tally + survey.tally if tally else survey.tally
-        self.kinds, self.covariates, self.seed = sorted(kinds), samples[0].covariates, seed
+                self.moments: Moments = summary.moments
+                self._own_moments = summary.own_moments
+            sizes.append(summary.n_read)
+            spreads.append(summary.spreads)
+            ranges.append(summary.ranges)
+            squared_weights += summary.squared_weights
+            self.gaps, self.n_read = self.gaps + summary.gaps, self.n_read + summary.n_read
+            samples.append(summary.sample)
+            distinct.update(summary.distinct)
+            is_seen[summary.clusters] = True
+            if summary.tally:
+                tally = tally + summary.tally if tally else summary.tally
+        self.distinct, self.covariates, self.seed = sorted(distinct), samples[0].covariates, seed
         self._starts, self.ranges = np.cumsum(sizes), column_ranges(np.vstack(ranges))
-        self._numbers = [*recipe.variables, *survey.measured]
+        self._numbers = [*encoder.variables, *summary.measured]
         self.effective_rows = self.moments.weight**2 / (squared_weights or 1)
         counts, means, squares = np.swapaxes(spreads, 0, 1)
         mean = (counts * means).sum(axis=0) / np.maximum(counts.sum(axis=0), 1)
@@ -153,26 +156,26 @@ class Stream:
             for name in ("weights", "clusters")
         )
 
-    def _add(self, survey: Survey) -> None:
-        for at in {*self._own_moments, *survey.own_moments}:
-            own = with_design(self.recipe, len(self.moments.mean), [0], [at])
+    def _add(self, summary: PartSummary) -> None:
+        for at in {*self._own_moments, *summary.own_moments}:
+            own = self.encoder.regression_columns(len(self.moments.mean), [0], [at])
             before = self._own_moments.get(at) or self.moments.take(own)
             self._own_moments[at] = before + (
-                survey.own_moments.get(at) or survey.moments.take(own)
+                summary.own_moments.get(at) or summary.moments.take(own)
             )
-        self.moments += survey.moments
+        self.moments += summary.moments
 
     def require_declared(
         self, missing: Missing, fix: Callable[[Name, str], str] = declaring
     ) -> None:
         """Refuse any code for a missing value."""
         if names := [self._numbers[at] for at in missing.suspects(self.ranges, self._numbers)]:
-            parts = self._each(partial(_ends, self.recipe, names))
+            parts = self._each(partial(_ends, self.encoder, names))
             require_no_codes(names, map(joined_ends, zip(*parts, strict=True)), fix)
 
     def require_no_products(self) -> None:
         """Of the first variable, in the sample as it was read."""
-        variables, names = self.recipe.variables, self.covariates.column_names
+        variables, names = self.encoder.variables, self.covariates.column_names
         require_no_products(self._rows[:, 0], self._rows[:, len(variables) :], variables[0], names)
 
     def _parts(self, names: Sequence[Name], labels: Sequence[Name]) -> Any:
@@ -180,7 +183,7 @@ class Stream:
         return self.source.parts(self.source.positions(names), self.source.positions(labels))
 
     def _each(self, function: Callable[[Any], Any]) -> Iterator[Any]:
-        return each_part(function, self._parts(self.recipe.names, self.recipe.labels))
+        return each_part(function, self._parts(self.encoder.names, self.encoder.labels))
 
     def _first_values(self, names: list[Name]) -> dict[Name, pd.Series]:
         """Each column, from the first part in which it has a value."""
@@ -194,18 +197,18 @@ class Stream:
                 return found
         raise InputError(f"Column {next(n for n in names if n not in found)!r} has no values.")
 
-    def _with_levels(self, recipe: Recipe, treated: object) -> tuple[Recipe, str]:
+    def _with_levels(self, encoder: PartEncoder, treated: object) -> tuple[PartEncoder, str]:
         """Also the contrast of a treatment that has labels."""
-        request, treatment = recipe.request, recipe.variables[0]
+        request, treatment = encoder.request, encoder.variables[0]
         first = self._first_values(list(dict.fromkeys([treatment, *request.names])))
         text = [name for name in request.names if columns.is_categorical(first[name])]
         categories = tuple(dict.fromkeys([*text, *request.forced]))
         is_coded = treated is not NotImplemented and (
             treated is not None or first[treatment].dtype.kind not in "biuf"
         )
-        others = [recipe.cluster] * (recipe.cluster is not None) + [treatment] * is_coded
+        others = [encoder.cluster] * (encoder.cluster is not None) + [treatment] * is_coded
         if not (names := list(dict.fromkeys([*categories, *others]))):
-            return recipe, ""
+            return encoder, ""
         labels = (*text, *(name for name in others if name not in request.names))
         levels: dict[Name, pd.Index] = {}
         for found in each_part(_distinct, self._parts(names, labels)):
@@ -225,8 +228,10 @@ class Stream:
         if is_coded:
             column = _like(first[treatment], levels[treatment])
             coded, contrast = columns.treatment_values(column, treated)
-        recipe = replace(recipe, levels=levels, labels=labels, categories=categories, treated=coded)
-        return recipe, contrast
+        encoder = replace(
+            encoder, levels=levels, labels=labels, categories=categories, treated=coded
+        )
+        return encoder, contrast
 
     @cached_property
     def rows(self) -> Floats:
@@ -238,7 +243,10 @@ class Stream:
         if not self.has_gaps:
             return self.moments.matched(self._rows, self.weights, rng)
         # Only the design is matched, and the outcomes move with it. `residuals` has the rest.
-        design, rows = with_design(self.recipe, len(self.moments.mean), [0], []), self._rows.copy()
+        design, rows = (
+            self.encoder.regression_columns(len(self.moments.mean), [0], []),
+            self._rows.copy(),
+        )
         rows[:, design] = self.moments.take(design).matched(rows[:, design], self.weights, rng)
         for fit in self._gapped_fits:
             rows[:, fit.outcomes] += fit.fitted(rows) - fit.fitted(self._rows)
@@ -248,22 +256,22 @@ class Stream:
     def has_gaps(self) -> bool:
         return bool(self._own_moments)
 
-    def _fit(self, regressors: Any, outcomes: Any) -> BlockRegression:
-        own = with_design(self.recipe, len(self.moments.mean), regressors, outcomes)
+    def _fit(self, regressors: Any, outcomes: Any) -> MomentFit:
+        own = self.encoder.regression_columns(len(self.moments.mean), regressors, outcomes)
         moments = self._own_moments.get(outcomes[0]) or self.moments.take(own)
-        return BlockRegression(moments, own, len(regressors), len(outcomes))
+        return MomentFit(moments, own, len(regressors), len(outcomes))
 
     @cached_property
-    def _gapped_fits(self) -> list[BlockRegression]:
+    def _gapped_fits(self) -> list[MomentFit]:
         """One for each outcome with gaps, and one for the others."""
-        whole = [at for at in range(1, len(self.recipe.variables)) if at not in self._own_moments]
+        whole = [at for at in range(1, len(self.encoder.variables)) if at not in self._own_moments]
         groups = [[at] for at in sorted(self._own_moments)]
         return [self._fit([0], own) for own in (*groups, whole) if own]
 
     @cached_property
     def _gapped(self) -> StreamedRegression:
         places = [fit.outcomes - 1 for fit in self._gapped_fits]
-        return regress_in_parts(self._each, self.recipe, self._gapped_fits, places, self._starts)
+        return regress_in_parts(self._each, self.encoder, self._gapped_fits, places, self._starts)
 
     @property
     def residuals(self) -> tuple[Floats, Floats]:
@@ -277,26 +285,28 @@ class Stream:
             return True
         counts = (~np.isnan(self._rows)).sum(axis=0)
         return counts.min() > 2 * self._rows.shape[1] + 10 and all(
-            fit.design[-1:].tolist() == [0] and fit.sd.all() for fit in self._gapped_fits
+            fit.design[-1:].tolist() == [0] and fit.solution.sd.all() for fit in self._gapped_fits
         )
 
     @property
     def prevalence(self) -> float | None:
         """The share at the higher value, if the first variable has two."""
-        if len(self.kinds) != 2:
+        if len(self.distinct) != 2:
             return None
-        return float((self.moments.mean[0] - self.kinds[0]) / (self.kinds[1] - self.kinds[0]))
+        return float(
+            (self.moments.mean[0] - self.distinct[0]) / (self.distinct[1] - self.distinct[0])
+        )
 
     def slopes(self, regressors: Sequence[Name], outcomes: Sequence[Name]) -> Slopes:
         """As the whole table would give them."""
         if self.has_gaps:
             return self._gapped.slopes
-        variables = self.recipe.variables
+        variables = self.encoder.variables
         fit = self._fit(
             *([variables.index(name) for name in own] for own in (regressors, outcomes))
         )
         places = [np.arange(len(regressors) * len(outcomes))]
-        complete = replace(self.recipe, any_outcome=None)
+        complete = replace(self.encoder, any_outcome=None)
         return regress_in_parts(self._each, complete, [fit], places, self._starts).slopes
 
     def _leading(self, residuals: Floats) -> tuple[Callable[[Part], Floats], int]:
@@ -319,9 +329,9 @@ class Stream:
             return df
         pairs = np.triu_indices(width, 1)
         lengths, variances = np.zeros(width), np.zeros(len(pairs[0]))
-        sums = np.zeros((len(self.recipe.levels.get(self.recipe.cluster, ())), len(variances)))
+        sums = np.zeros((self.encoder.n_clusters, len(variances)))
         for squares, present, products in self._each(
-            partial(_products, self.recipe, components_of)
+            partial(_products, self.encoder, components_of)
         ):
             lengths += squares
             if present is None:
@@ -330,3 +340,25 @@ class Stream:
                 sums[present] += products
         variances += squared_norms(sums.T)
         return count_from(variances / np.outer(lengths, lengths)[pairs], df)
+
+
+def read_moments_or_matrix(data: Any, missing: object) -> tuple[Moments | None, Floats, Reading]:
+    """As ``read_first``, but of a table too large to hold, only its moments."""
+    if isinstance(data, np.ndarray | list) or scipy.sparse.issparse(data):
+        return None, *read_first(data, missing)
+
+    source = open_table(data)
+    if not is_streamed(source, len(names := named_columns(source))):
+        return None, *read_first(source, missing)
+    declared = Missing.of(missing, source.columns)
+    stream = Stream(declared.applied(source), PartEncoder(variables=names))
+    if stream.gaps:
+        name, count = stream.gaps.most_common(1)[0]
+        raise InputError(
+            f"Column {name!r} is missing in {count:,} rows. A table that is read in parts must be "
+            "complete: leave out those rows, or fit a sample."
+        )
+    stream.require_declared(declared)
+    require_usable(stream.rows, names)
+    reading = Reading(columns=tuple(names), ranges=stream.ranges, missing=as_given(missing))
+    return stream.moments, stream.rows, reading

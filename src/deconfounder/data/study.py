@@ -1,6 +1,6 @@
 """The rows of a table analysis: its variables, covariates, weights and clusters."""
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
@@ -12,18 +12,20 @@ import pandas as pd
 from deconfounder.data import columns
 from deconfounder.data import covariates as covariate_terms
 from deconfounder.data.covariates import Covariates
+from deconfounder.data.interactions import require_no_products
 from deconfounder.data.labels import near_duplicates
 from deconfounder.data.missing import Missing
 from deconfounder.data.names import Name, as_names, assign_roles, expand, given_by_name
-from deconfounder.data.products import require_no_products
-from deconfounder.data.recipes import NO_WEIGHT, Recipe
+from deconfounder.data.parts import NO_WEIGHT, PartEncoder
 from deconfounder.data.streaming import Stream, is_streamed
 from deconfounder.data.summaries import require_rows_of_units
 from deconfounder.data.tables import open_table
 from deconfounder.errors import InputError
-from deconfounder.numerics.arrays import Bools, Floats, Ints, renumbered
+from deconfounder.numerics.arrays import Bools, Floats, Ints, renumbered, zero_filled
 from deconfounder.numerics.column_summaries import mean_and_variance
+from deconfounder.numerics.components import effective_count
 from deconfounder.numerics.projection import Projection
+from deconfounder.numerics.regression import Slopes
 from deconfounder.wording import counted, listed, named
 
 
@@ -42,6 +44,11 @@ class Study:
     stream: Stream | None = None
     # For a role that may have constant or empty columns: all that were asked for, in their order.
     asked: dict[str, list[Name]] = field(default_factory=dict)
+
+    @property
+    def is_sample(self) -> bool:
+        """Whether the rows only stand for a larger table, so that none is a row of the user's."""
+        return self.stream is not None
 
     @property
     def n_represented(self) -> int:
@@ -75,11 +82,37 @@ class Study:
             self.n_rows if self.weights is None else self.n_rows / float(np.mean(self.weights**2))
         )
 
+    @property
+    def prevalence(self) -> float | None:
+        """The treated share, if the treatment has two values."""
+        if self.stream:
+            return self.stream.prevalence
+        treatment = self.values["treatment"][:, 0]
+        treated = treatment == treatment.max()
+        if not np.all(treated | (treatment == treatment.min())):
+            return None
+        return float(np.average(treated, weights=self.weights))
+
+    def slopes(self, regressors: Sequence[Name], outcomes: Sequence[Name], held: Slopes) -> Slopes:
+        """Over every row of the table, given those of the rows that are held."""
+        return self.stream.slopes(regressors, outcomes) if self.stream else held
+
+    def residual_count(self, residuals: Floats, df: float) -> float:
+        """How many independent normal rows would show the residuals' correlation as well."""
+        if self.stream and not (self.weights is None and self.clusters is None):
+            return self.stream.effective_count(residuals, df + self.n_represented - self.n_rows)
+        return self.copies * effective_count(zero_filled(residuals), df, self.clusters)
+
+    @property
+    def condensed_residuals(self) -> tuple[Floats, Floats] | None:
+        """For outcomes with gaps, which a sample cannot stand for: a few rows and their repeats."""
+        return self.stream.residuals if self.stream and self.stream.has_gaps else None
+
     def spread(self, role: str) -> Floats:
         """The standard deviation of each column, in the rows that have it and without weights."""
         if self.stream:
             return self.stream.spread[
-                list(map(self.stream.recipe.variables.index, self.names[role]))
+                list(map(self.stream.encoder.variables.index, self.names[role]))
             ]
         counts = self.n_rows - np.isnan(self.values[role]).sum(axis=0)
         return np.sqrt(mean_and_variance(self.values[role])[1] * counts / (counts - 1))
@@ -198,7 +231,7 @@ def read_study(
     by_name = all(isinstance(extra, Hashable) for extra in (weights, cluster))
     if stream_seed is not None and by_name and is_streamed(source, len(used + extras)):
         roles_first = sorted(names, key=lambda role: role != "treatment")
-        recipe = Recipe(
+        encoder = PartEncoder(
             variables=[name for role in roles_first for name in names[role]],
             any_outcome=next((_any_of(role, names) for role in may_be_missing), None),
             request=request,
@@ -206,7 +239,7 @@ def read_study(
             cluster=cluster,
         )
         stream = Stream(
-            source, recipe, treated if "treatment" in names else NotImplemented, stream_seed
+            source, encoder, treated if "treatment" in names else NotImplemented, stream_seed
         )
         stream.require_declared(declared)
         if "treatment" in names:
@@ -227,13 +260,13 @@ def read_study(
         else:
             may_be_empty = role in may_be_missing and role in may_be_constant and len(chosen) > 1
             values[role] = columns.numbers(frame, chosen, allow_empty=may_be_empty)
-    encoder = covariate_terms.Encoder(frame, request)
+    terms = covariate_terms.Encoder(frame, request)
     gaps = {
         name: column
         for role in names
         if role not in may_be_missing and role not in may_be_absent
         for name, column in zip(names[role], np.isnan(values[role]).T, strict=True)
-    } | encoder.missing()
+    } | terms.missing()
     row_weights = None if weights is None else columns.weights(_per_row(weights, frame, "weights"))
     if row_weights is not None:
         gaps[NO_WEIGHT] = ~(row_weights > 0)
@@ -244,7 +277,7 @@ def read_study(
         values = {role: block[rows] for role, block in values.items()}
     for role, block in values.items():
         declared.require_declared(block, names[role])
-    for name, column in encoder.measured.items():
+    for name, column in terms.measured.items():
         declared.require_declared(column[rows, None], [name])
     if row_weights is not None and isinstance(weights, Hashable):
         declared.require_declared(row_weights[rows, None], [weights])
@@ -254,12 +287,12 @@ def read_study(
     study = Study(
         names=names,
         values=values,
-        covariates=encoder.encode(rows),
+        covariates=terms.encode(rows),
         weights=None if row_weights is None else row_weights[rows] / row_weights[rows].mean(),
         clusters=clusters,
         labels=frame.index[rows],
         contrast=contrast,
-        notes=list(dict.fromkeys(notes + encoder.notes + on_clusters)),
+        notes=list(dict.fromkeys(notes + terms.notes + on_clusters)),
         is_file=source.is_file,
     )
     if "treatment" in names:
@@ -289,14 +322,14 @@ def _varying(study: Study, may_be_constant: Collection[str]) -> Study:
 
 
 def _of_stream(stream: Stream, names: dict[str, list[Name]]) -> Study:
-    variables, weights = stream.recipe.variables, stream.weights
+    variables, weights = stream.encoder.variables, stream.weights
     notes = _left_out(stream.gaps, stream.moments.count, stream.n_read) + stream.notes
     values = {
         role: stream.rows[:, [variables.index(n) for n in own]] for role, own in names.items()
     }
     if stream.clusters is not None and not np.ptp(stream.clusters):
         raise InputError(
-            f"The cluster {stream.recipe.cluster!r} has one value; errors need several."
+            f"The cluster {stream.encoder.cluster!r} has one value; errors need several."
         )
     notes.append(
         f"The table was read in parts. Estimates and their errors use every row; the checks use "
@@ -309,7 +342,7 @@ def _of_stream(stream: Stream, names: dict[str, list[Name]]) -> Study:
         weights=None if weights is None else weights / weights.mean(),
         clusters=None if stream.clusters is None else renumbered(stream.clusters),
         labels=pd.RangeIndex(len(stream.rows)),
-        contrast=stream.contrast or columns.dose_contrast(variables[0], np.array(stream.kinds)),
+        contrast=stream.contrast or columns.dose_contrast(variables[0], np.array(stream.distinct)),
         notes=notes,
         stream=stream,
     )

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from deconfounder.data.tables import Source
+from deconfounder.data.sources import Source
 from deconfounder.errors import InputError
 from deconfounder.numerics.arrays import Floats
 

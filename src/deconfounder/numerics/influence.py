@@ -4,8 +4,7 @@ The algebra is that of deletion diagnostics. Rows of high leverage are deleted t
 since each would hide the others.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -13,6 +12,7 @@ from scipy.special import stdtrit
 
 from deconfounder.numerics.arrays import Bools, Floats, Ints
 from deconfounder.numerics.column_summaries import column_ranges, mean_and_variance
+from deconfounder.numerics.projection import Projection
 
 # Fewer rows or clusters than this cannot show their own variance.
 FEW = 6
@@ -28,22 +28,47 @@ CROWD = MOST_DELETED / 2
 _EXACT = 1e-9
 
 
-def has_high_leverage(
-    leverage: Floats, influence: Floats, lengths: Floats, df: float, count: int
-) -> Bools:
-    """In the whole design, or on one slope. Each is judged against the average row too, since in
-    a small table or small groups every row has much."""
-    found, odds = leverage > 1 / MOST_DELETED, _STANDS_OUT * (count - df) / df
-    own = ((influence[found] / lengths) ** 2).max(axis=1)
-    is_far = own > max(1 / MOST_DELETED, 2 * _STANDS_OUT / count)
-    found[found] = is_far | (leverage[found] > odds / (1 + odds))
-    return found
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Solution:
+    """Of least squares on a whole table. Each block of its rows is judged against it."""
+
+    estimate: Floats  # (regressors, outcomes)
+    lengths: Floats  # of the table's influence on each slope
+    sd: Floats  # of each outcome's residuals
+    df: int
+    count: int
+
+    @property
+    def outlier_limit(self) -> float:
+        """The squared standardised residual that normal errors pass in one table of 10,000."""
+        t = stdtrit(max(self.df - 1, 1), 0.5e-4 / self.count)
+        return float(self.df * t**2 / (self.df - 1 + t**2))
+
+    def largest_share(self, influence: Floats) -> Floats:
+        """Each row's largest share of the variance of any slope."""
+        return ((influence / self.lengths) ** 2).max(axis=1)
 
 
-def outlier_limit(df: float, count: int) -> float:
-    """The squared standardised residual that normal errors pass in one table of 10,000."""
-    t = stdtrit(max(df - 1, 1), 0.5e-4 / count)
-    return float(df * t**2 / (df - 1 + t**2))
+@dataclass(frozen=True, kw_only=True, eq=False)
+class RowBlock:
+    """Some or all of a regression's rows, multiplied by their root weights."""
+
+    rows: Ints  # their places in the table
+    basis: Floats  # of the design, and orthonormal over the whole table
+    influence: Floats  # (rows, regressors): a slope is its column times the outcome
+    leverage: Floats
+    residuals: Floats  # (rows, outcomes)
+    weights: Floats | None
+
+    def has_high_leverage(self, solution: Solution) -> Bools:
+        """In the whole design, or on one slope. Each is judged against the average row too, since
+        in a small table or small groups every row has much."""
+        found = self.leverage > 1 / MOST_DELETED
+        odds = _STANDS_OUT * (solution.count - solution.df) / solution.df
+        own = solution.largest_share(self.influence[found])
+        is_far = own > max(1 / MOST_DELETED, 2 * _STANDS_OUT / solution.count)
+        found[found] = is_far | (self.leverage[found] > odds / (1 + odds))
+        return found
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -59,39 +84,30 @@ class Unusual:
     basis: Floats  # of the design
 
     @classmethod
-    def joined(cls, parts: Sequence[Self]) -> Self:
-        names = (field.name for field in fields(cls))
-        return cls(**{n: np.concatenate([getattr(part, n) for part in parts]) for n in names})
+    def among(cls, solution: Solution, block: RowBlock, is_levered: Bools, is_far: Bools) -> Self:
+        """The rows of high leverage, and those with a residual over the outlier limit."""
+        at, variance = np.flatnonzero(is_levered | is_far), solution.sd**2
+        left = np.maximum(1 - block.leverage[at], _EXACT)[:, None]
+        squares = block.residuals[at] ** 2 / left
+        pull = solution.largest_share(block.influence[at])[:, None] / left
+        matters = _STANDS_OUT * pull * squares > variance
+        matters |= MOST_DELETED * squares > solution.df * variance
+        is_outlier = matters & (squares > solution.outlier_limit * variance)
+        kept = is_levered[at] | is_outlier.any(axis=1)
+        at = at[kept]
+        return cls(
+            rows=block.rows[at],
+            influence=block.influence[at],
+            leverage=block.leverage[at],
+            residuals=block.residuals[at],
+            is_outlier=is_outlier[kept],
+            is_levered=is_levered[at],
+            basis=block.basis[at],
+        )
 
-
-def unusual_rows(
-    rows: Ints,
-    influence: Floats,
-    leverage: Floats,
-    residuals: Floats,
-    basis: Floats,
-    lengths: Floats,
-    sd: Floats,
-    df: float,
-    count: int,
-) -> Unusual:
-    """Of these candidates. ``lengths`` are those of the whole table's influence on each slope."""
-    left = np.maximum(1 - leverage, _EXACT)[:, None]
-    squares = residuals**2 / left
-    pull = ((influence / lengths) ** 2).max(axis=1, keepdims=True) / left
-    matters = (_STANDS_OUT * pull * squares > sd**2) | (MOST_DELETED * squares > df * sd**2)
-    is_outlier = matters & (squares > outlier_limit(df, count) * sd**2)
-    is_levered = has_high_leverage(leverage, influence, lengths, df, count)
-    kept = is_levered | is_outlier.any(axis=1)
-    return Unusual(
-        rows=rows[kept],
-        influence=influence[kept],
-        leverage=leverage[kept],
-        residuals=residuals[kept],
-        is_outlier=is_outlier[kept],
-        is_levered=is_levered[kept],
-        basis=basis[kept],
-    )
+    def __add__(self, other: Self) -> Self:
+        pairs = {name: (own, getattr(other, name)) for name, own in vars(self).items()}
+        return type(self)(**{name: np.concatenate(pair) for name, pair in pairs.items()})
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -104,13 +120,12 @@ class Deletion:
     parts: Floats  # with a further axis: each row's part in the shift
 
 
-def deletion(
-    unusual: Unusual, left_of: Callable[[Ints], Floats], lengths: Floats, sd: Floats, df: float
-) -> Deletion:
-    """``left_of`` gives the block of ``I - H`` for some positions among the unusual rows."""
+def deletion(unusual: Unusual, solution: Solution, taken_out: Projection | None) -> Deletion:
+    """``taken_out`` is any part of the design that the rows' basis lacks."""
+    lengths, sd, df = solution.lengths, solution.sd, solution.df
     influence, residuals = unusual.influence, unusual.residuals
     left = np.maximum(1 - unusual.leverage, _EXACT)
-    urgency = ((influence / lengths) ** 2).max(axis=1) / left
+    urgency = solution.largest_share(influence) / left
     levered = np.flatnonzero(unusual.is_levered)
     levered = levered[np.argsort(-urgency[levered], kind="stable")[:MOST_DELETED]]
     is_alone = unusual.is_outlier.copy()
@@ -120,7 +135,9 @@ def deletion(
     gain = (influence**2 / left[:, None]).T @ is_alone
     lost = is_alone.sum(axis=0)
     if len(levered):
-        values, axes = np.linalg.eigh(left_of(levered))
+        rows, basis = unusual.rows[levered], unusual.basis[levered]
+        rest = taken_out.left_between(rows) if taken_out else np.eye(len(rows))
+        values, axes = np.linalg.eigh(rest - basis @ basis.T)
         root = axes[:, values > _EXACT] / np.sqrt(values[values > _EXACT])
         errors[levered] = root @ (root.T @ residuals[levered])
         gain += ((root.T @ influence[levered]) ** 2).sum(axis=0)[:, None]

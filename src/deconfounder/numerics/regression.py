@@ -1,27 +1,30 @@
-"""Least-squares slopes and their errors, for columns that have had the covariates taken out."""
+"""Least-squares slopes and their errors.
 
-from collections.abc import Callable, Sequence
+Once a table is solved, each block of its rows gives `RowSums` and `ClusterSums`, and `Slopes.of`
+turns their totals into errors. A table in memory is one block, and `regress` solves it. One that is
+read in parts is solved from its moments, and has a block for each part.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Literal, Self
 
 import numpy as np
 from scipy.special import stdtrit
 
-from deconfounder.numerics.arrays import Bools, Floats, Ints, squared_norms, summing_matrix
+from deconfounder.numerics.arrays import Bools, Floats, Ints, squared_norms
 from deconfounder.numerics.blocks import map_blocks, spans
 from deconfounder.numerics.influence import (
     CROWD,
     FEW,
     MOST_NAMED,
-    Unusual,
+    RowBlock,
+    Solution,
     deletion,
-    has_high_leverage,
     leading_rows,
-    outlier_limit,
-    unusual_rows,
 )
 from deconfounder.numerics.projection import Projection, subtract_product
-from deconfounder.numerics.sandwich import ClusterSums, RowSums, RowVariance
+from deconfounder.numerics.sandwich import ClusterSums, RowSums
 
 Errors = Literal["auto", "classical", "robust"]
 
@@ -56,22 +59,14 @@ class Slopes:
     @classmethod
     def of(
         cls,
-        inverse: Floats,
-        scores: Floats,
-        sd: Floats,
-        df: int,
-        count: int,
+        solution: Solution,
         rows: RowSums,
         clusters: Sequence[ClusterSums],
-        unusual: Unusual,
-        left_of: Callable[[Ints], Floats],
+        taken_out: Projection | None = None,
     ) -> Self:
-        """``inverse`` turns the outcomes' ``scores`` on an orthonormal basis into slopes.
-
-        Any ``clusters`` are those of each regressor, and last those of the root weights.
-        """
-        estimate, lengths = inverse @ scores, np.sqrt(squared_norms(inverse))
-        classical, variance = np.outer(lengths, sd), rows.variance
+        """From the totals over all blocks. ``taken_out`` is any design that their basis lacks."""
+        estimate, sd, df, unusual = solution.estimate, solution.sd, solution.df, rows.unusual
+        classical, variance = np.outer(solution.lengths, sd), rows.variance
         pooled = np.outer(rows.shares[0], sd**2 * df / max(rows.room, 1e-300))
         informing = (rows.shares[0] ** 2 / rows.shares[1])[:, None]
         # Unequal weights are allowed for by the pooled error, and need not cost degrees of freedom.
@@ -84,7 +79,7 @@ class Slopes:
         without, widened = np.full(estimate.shape, np.nan), np.zeros(estimate.shape)
         carriers, bounding = np.full((*estimate.shape, MOST_NAMED), -1), classical
         if len(unusual.rows):
-            rest = deletion(unusual, left_of, lengths, sd, df)
+            rest = deletion(unusual, solution, taken_out)
             size = np.abs(rest.shift)
             # The rows move the slope out of the others' interval, or make nearly all of its error,
             chance = np.max([2 * rest.se, 3 * rest.shift_sd, np.sqrt(variance) / 2], axis=0)
@@ -112,7 +107,7 @@ class Slopes:
             df=per_effect(df),
             robust_df=per_effect(np.clip(steady - 1, 1, df)),
             residual_sd=per_effect(sd),
-            n_rows=per_effect(count),
+            n_rows=per_effect(solution.count),
             informing=per_effect(informing),
             pooled=per_effect(np.sqrt(pooled)),
             without=per_effect(without),
@@ -182,55 +177,32 @@ def regress(
     else:
         basis, triangle = np.linalg.qr(regressors)
         inverse = np.linalg.inv(triangle)
-    influence = (inverse @ basis.T).T
-    leverage = projection.leverage + squared_norms(basis)
-    df = len(basis) - projection.rank - basis.shape[1]
+    count, df = len(basis), len(basis) - projection.rank - basis.shape[1]
 
-    mass, count = influence.T**2, len(basis)
-    by_row = RowVariance(mass, leverage, outlier_limit(df, count))
+    def solve(span: slice) -> tuple[Floats, Floats]:
+        own = outcomes[:, span]
+        scores = basis.T @ own
+        subtract_product(own, basis, scores)
+        return inverse @ scores, np.sqrt(squared_norms(own.T) / df)
 
-    def finish(span: slice) -> tuple[Floats, Floats, Floats, Bools]:
-        block = outcomes[:, span]
-        own = basis.T @ block
-        subtract_product(block, basis, own)
-        sd = np.sqrt(squared_norms(block.T) / df)
-        return own, sd, *by_row.of(block, sd)
-
-    *parts, far = zip(*map_blocks(finish, spans(outcomes.shape[1], count, 1 << 18)), strict=True)
-    scores, sd, variance = (np.concatenate(each, axis=-1) for each in parts)
-    lengths, roots = np.sqrt(squared_norms(inverse)), projection.root_weights
-    is_levered = has_high_leverage(leverage, influence, lengths, df, count)
-    at = np.flatnonzero(np.any([is_levered, *far], axis=0))
-    unusual = unusual_rows(
-        at, influence[at], leverage[at], outcomes[at], basis[at], lengths, sd, df, count
+    solved = map_blocks(solve, spans(outcomes.shape[1], count, 1 << 18))
+    estimate, sd = map(np.hstack, zip(*solved, strict=True))
+    solution = Solution(
+        estimate=estimate, lengths=np.sqrt(squared_norms(inverse)), sd=sd, df=df, count=count
     )
-
-    def left_of(places: Ints) -> Floats:
-        own = unusual.basis[places]
-        return projection.left_between(unusual.rows[places]) - own @ own.T
-
-    def by_cluster(column: Floats, clusters: Ints) -> ClusterSums:
-        sums = summing_matrix(clusters, column)
-        return ClusterSums(
-            mass=sums @ column,
-            share=sums @ (column * roots**2),
-            level=sums @ roots,
-            fitted=projection.captured(column, clusters) + squared_norms(sums @ basis),
-            scores=sums @ outcomes,
-        )
-
-    slopes = Slopes.of(
-        inverse,
-        scores,
-        sd,
-        df,
-        count,
-        RowSums.of(variance, mass, leverage, is_levered, projection.weights),
-        [] if clusters is None else [by_cluster(c, clusters) for c in (*influence.T, roots)],
-        unusual,
-        left_of,
+    block = RowBlock(
+        rows=np.arange(count),
+        basis=basis,
+        influence=(inverse @ basis.T).T,
+        leverage=projection.leverage + squared_norms(basis),
+        residuals=outcomes,
+        weights=projection.weights,
     )
-    return Regression(slopes=slopes, residuals=outcomes, influence=influence, leverage=leverage)
+    by_cluster = [] if clusters is None else ClusterSums.of(block, clusters, projection)
+    slopes = Slopes.of(solution, RowSums.of(solution, block, map_blocks), by_cluster, projection)
+    return Regression(
+        slopes=slopes, residuals=outcomes, influence=block.influence, leverage=block.leverage
+    )
 
 
 def critical_t(df: Floats | float, level: float) -> Floats:

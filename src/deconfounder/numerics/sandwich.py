@@ -5,11 +5,16 @@ noisy than a light one, and its share of a slope's variance is its squared influ
 weight.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Any, Self
 
 import numpy as np
 
-from deconfounder.numerics.arrays import Bools, Floats, squared_norms
+from deconfounder.numerics.arrays import Bools, Floats, Ints, squared_norms, summing_matrix
+from deconfounder.numerics.blocks import spans
+from deconfounder.numerics.influence import RowBlock, Solution, Unusual
+from deconfounder.numerics.projection import Projection
 
 
 def _correction(left: Floats) -> tuple[Floats, Bools]:
@@ -17,22 +22,6 @@ def _correction(left: Floats) -> tuple[Floats, Bools]:
     units that are fitted exactly, which get the pooled variance."""
     exact = left < 1e-8
     return ~exact / np.maximum(left, 1e-8), exact
-
-
-class RowVariance:
-    """Some rows' part of the robust variances, from their squared influence on each slope."""
-
-    def __init__(self, mass: Floats, leverage: Floats, limit: float):
-        self.mass, self.limit = mass, limit
-        self.correction, exact = _correction(1 - leverage)
-        self.pooled = mass[:, exact].sum(axis=1)
-
-    def of(self, residuals: Floats, sd: Floats) -> tuple[Floats, Bools]:
-        """Also the rows with a squared standardised residual over the limit."""
-        squares = residuals**2
-        squares *= self.correction[:, None]
-        is_far = (squares > self.limit * sd**2).any(axis=1)
-        return self.mass @ squares + np.outer(self.pooled, sd**2), is_far
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -43,37 +32,40 @@ class RowSums:
     ordinary_shares: Floats  # the same, without the rows of high leverage
     masses: Floats  # the same, of their squared influence alone
     room: float  # the weight that the fit leaves
+    unusual: Unusual
 
     @classmethod
-    def of(
-        cls,
-        variance: Floats,
-        mass: Floats,
-        leverage: Floats,
-        is_levered: Bools,
-        weights: Floats | None,
-    ) -> "RowSums":
+    def of(cls, solution: Solution, block: RowBlock, mapped: Callable[..., Any] = map) -> Self:
+        """``mapped`` goes through groups of outcomes that are small enough for the cache."""
+        mass, weights, left = block.influence.T**2, block.weights, 1 - block.leverage
+        correction, exact = _correction(left)
+        limit = solution.outlier_limit * solution.sd**2
+
+        def of_outcomes(span: slice) -> tuple[Floats, Bools]:
+            squares = block.residuals[:, span] ** 2
+            squares *= correction[:, None]
+            return mass @ squares, (squares > limit[span]).any(axis=1)
+
         def totals(shares: Floats) -> Floats:
             return np.array([shares.sum(axis=1), squared_norms(shares)])
 
+        groups = spans(len(limit), len(left), 1 << 18)
+        variance, is_far = zip(*mapped(of_outcomes, groups), strict=True)
+        is_levered = block.has_high_leverage(solution)
         shares = mass if weights is None else mass * weights
-        everyone = totals(shares)
+        of_all = totals(shares)
         return cls(
-            variance=variance,
-            shares=everyone,
-            ordinary_shares=totals(shares[:, ~is_levered]) if is_levered.any() else everyone,
-            masses=everyone if weights is None else totals(mass),
-            room=float(np.sum(1 - leverage) if weights is None else weights @ (1 - leverage)),
+            variance=np.hstack(variance) + np.outer(mass[:, exact].sum(axis=1), solution.sd**2),
+            shares=of_all,
+            ordinary_shares=totals(shares[:, ~is_levered]) if is_levered.any() else of_all,
+            masses=of_all if weights is None else totals(mass),
+            room=float(left.sum() if weights is None else weights @ left),
+            unusual=Unusual.among(solution, block, is_levered, np.any(is_far, axis=0)),
         )
 
-    def __add__(self, other: "RowSums") -> "RowSums":
-        return RowSums(
-            variance=self.variance + other.variance,
-            shares=self.shares + other.shares,
-            ordinary_shares=self.ordinary_shares + other.ordinary_shares,
-            masses=self.masses + other.masses,
-            room=self.room + other.room,
-        )
+    def __add__(self, other: Self) -> Self:
+        names = (field.name for field in fields(self))
+        return type(self)(**{name: getattr(self, name) + getattr(other, name) for name in names})
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -83,12 +75,48 @@ class ClusterSums:
     mass: Floats  # its squares
     share: Floats  # its squares, weighted
     level: Floats  # its product with the root weights
-    fitted: Floats  # the squared length of its projection on the design
+    projected: Floats  # (clusters, any): its projection on the design, on orthonormal axes
     scores: Floats  # (clusters, outcomes): its products with the residuals
+
+    @classmethod
+    def of(
+        cls, block: RowBlock, clusters: Ints, taken_out: Projection | None = None
+    ) -> list["ClusterSums"]:
+        """For each regressor, and last for the root weights.
+
+        ``taken_out`` is the design that the block's basis lacks, if the block is the whole table.
+        """
+        roots = np.ones(len(clusters)) if block.weights is None else np.sqrt(block.weights)
+
+        def of_vector(vector: Floats) -> "ClusterSums":
+            sums = summing_matrix(clusters, vector)
+            projected = sums @ block.basis
+            if taken_out:
+                # No other block will be added, so its length will do.
+                squares = squared_norms(projected) + taken_out.captured(vector, clusters)
+                projected = np.sqrt(np.maximum(squares, 0))[:, None]
+            return cls(
+                mass=sums @ vector,
+                share=sums @ (vector * roots**2),
+                level=sums @ roots,
+                projected=projected,
+                scores=sums @ block.residuals,
+            )
+
+        return [of_vector(vector) for vector in (*block.influence.T, roots)]
+
+    def zeros(self, n_clusters: int) -> Self:
+        shapes = {name: (n_clusters, *own.shape[1:]) for name, own in vars(self).items()}
+        return type(self)(**{name: np.zeros(shape) for name, shape in shapes.items()})
+
+    def add(self, clusters: Ints, other: Self) -> None:
+        """In place, the sums of a block that has only these clusters."""
+        for name, total in vars(self).items():
+            total[clusters] += getattr(other, name)
 
     @property
     def left(self) -> Floats:
-        return 1 - self.fitted / np.maximum(self.mass, 1e-300)
+        return 1 - squared_norms(self.projected) / np.maximum(self.mass, 1e-300)
 
     def variance(self, sd: Floats) -> Floats:
         correction, exact = _correction(self.left)

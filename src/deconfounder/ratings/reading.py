@@ -11,13 +11,14 @@ import pandas as pd
 
 from deconfounder.data.columns import numbers
 from deconfounder.data.files.formats import has_types
-from deconfounder.data.files.movielens import SYNONYMS, distributed_log
 from deconfounder.data.missing import Missing
 from deconfounder.data.names import Name, assign_roles, expand
-from deconfounder.data.tables import of_frame, open_table
+from deconfounder.data.sources import of_frame
+from deconfounder.data.tables import open_table
 from deconfounder.errors import InputError
 from deconfounder.numerics.arrays import Bools, Floats, Ints
 from deconfounder.numerics.cells import Cells, content_order, sorted_by, twin_columns
+from deconfounder.ratings.movielens import SYNONYMS, distributed_log
 from deconfounder.wording import counted, listed
 
 MOST_ROWS = 2_000_000_000  # positions are 32-bit

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtri
 
-from deconfounder.confounding.benchmarks import prevalence_of
 from deconfounder.confounding.errors_page import errors_page
 from deconfounder.confounding.naive import choose_errors, labels, regress_outcomes
 from deconfounder.confounding.tables import effect_sentence, forest_chart
@@ -44,7 +43,7 @@ _NO_OVERLAP = (
 
 
 def _rows(study: Study) -> Rows:
-    if prevalence_of(study) is None:
+    if study.prevalence is None:
         raise InputError(
             f"Treatment {study.names['treatment'][0]!r} must have two values. For a dose, use "
             "`many_outcomes` with the controls as nulls."

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.dataset
 
 from deconfounder.data.files.opening import reading
-from deconfounder.data.tables import Source, arrow_frame
+from deconfounder.data.sources import Source, arrow_frame
 from deconfounder.errors import InputError
 
 FORMATS = {".parquet": "parquet", ".pq": "parquet", ".feather": "ipc", ".arrow": "ipc"}

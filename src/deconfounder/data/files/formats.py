@@ -15,7 +15,7 @@ from deconfounder.data.files.opening import reading
 from deconfounder.data.files.spelling import MISSING, retyped
 from deconfounder.data.files.text_files import open_text
 from deconfounder.data.names import Name
-from deconfounder.data.tables import Source
+from deconfounder.data.sources import Source
 from deconfounder.errors import InputError
 
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}

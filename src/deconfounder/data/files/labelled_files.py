@@ -9,7 +9,7 @@ import pandas as pd
 
 from deconfounder.data.files.opening import reading
 from deconfounder.data.labels import with_value_labels
-from deconfounder.data.tables import Source
+from deconfounder.data.sources import Source
 from deconfounder.errors import InputError
 
 # pyreadstat's function for each.

@@ -19,7 +19,7 @@ from deconfounder.data.files.headers import HEAD_ROWS, header_score
 from deconfounder.data.files.opening import COMPRESSED, open_bytes, reading
 from deconfounder.data.files.spelling import MISSING, decimal_mark, retype, retyped
 from deconfounder.data.names import Name
-from deconfounder.data.tables import PART_CELLS, Source
+from deconfounder.data.sources import PART_CELLS, Source
 from deconfounder.errors import InputError
 
 

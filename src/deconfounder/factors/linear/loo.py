@@ -3,10 +3,10 @@
 import numpy as np
 from scipy.special import logsumexp
 
+from deconfounder.factors.convergence import smoothed_weights
 from deconfounder.factors.linear.posterior import FactorDraws
 from deconfounder.numerics.arrays import Floats, squared_norms
 from deconfounder.numerics.blocks import map_blocks, spans
-from deconfounder.numerics.convergence import smoothed_weights
 
 MOST_ROWS = 2000
 _DRAWS = 1000

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from deconfounder.errors import ConvergenceError
+from deconfounder.factors.convergence import r_hat_and_effective_draws
 from deconfounder.factors.linear import density as factor_density
 from deconfounder.factors.linear.fit import best_of_starts
 from deconfounder.factors.linear.nuts import run_chain
@@ -18,7 +19,6 @@ from deconfounder.numerics.arrays import (
     squared_norms,
 )
 from deconfounder.numerics.blocks import map_blocks, spans
-from deconfounder.numerics.convergence import r_hat_and_effective_draws
 from deconfounder.numerics.covariance import Covariance, wishart_roots
 
 CHAINS = 4

@@ -6,7 +6,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from deconfounder.data.arguments import rank_or_auto, whole_number
-from deconfounder.data.matrices import read_moments_or_matrix, require_usable
+from deconfounder.data.matrices import require_usable
+from deconfounder.data.streaming import read_moments_or_matrix
 from deconfounder.factors.linear.fit import Factors, Noise, fit_factors, largest_rank
 from deconfounder.factors.linear.rows import Sample, infer_latent
 from deconfounder.factors.settings import Fitted

@@ -13,7 +13,8 @@ from deconfounder.data.files.headers import as_asked
 from deconfounder.data.files.spelling import retype
 from deconfounder.data.files.text_files import of_text, read_spaced
 from deconfounder.data.names import Name
-from deconfounder.data.tables import Source, open_table
+from deconfounder.data.sources import Source
+from deconfounder.data.tables import open_table
 from deconfounder.errors import InputError
 from deconfounder.genetics.files.genotypes import Genotypes
 from deconfounder.genetics.files.plink import require_distinct

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from deconfounder.confounding.benchmarks import benchmark_table, measure_benchmarks, prevalence_of
+from deconfounder.confounding.benchmarks import benchmark_table, measure_benchmarks
 from deconfounder.confounding.errors_page import errors_page
 from deconfounder.confounding.naive import (
     OutcomeRegressions,
@@ -49,16 +49,15 @@ def fit_outcomes(
     index = labels(study.names["outcomes"], "outcome")
     outcomes = study.values["outcomes"]
     spread = study.spread("outcomes")
+    regressions = regress_outcomes(study, "outcomes")
     if standardize:
         outcomes /= spread
-    regressions = regress_outcomes(study, "outcomes")
-    if standardize and study.stream:
         regressions = replace(regressions, slopes=regressions.slopes.divided(spread))
     slopes = regressions.slopes
     standard_errors = choose_errors(study, slopes, errors, index)
     benchmarks, strongest, redundant = measure_benchmarks(study, strength[2])
     scale = Scale(
-        prevalence=prevalence_of(study),
+        prevalence=study.prevalence,
         benchmarks=benchmarks,
         strongest=strongest,
         redundant=redundant,
@@ -129,7 +128,7 @@ def _choose_rank(
     # Importance sampling leaves out one row of an exact posterior, not a cluster or a weight.
     is_exact = (
         (study.weights is None or not np.ptp(study.weights))
-        and study.stream is None
+        and not study.is_sample
         and study.clusters is None
         and structure.sample.incomplete.mean() <= 0.1
     )

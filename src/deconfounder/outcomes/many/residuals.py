@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 
-from deconfounder.confounding.benchmarks import prevalence_of
 from deconfounder.data.study import Study
 from deconfounder.numerics.arrays import Floats, zero_filled
 from deconfounder.numerics.blocks import sum_over_rows
@@ -64,7 +63,7 @@ def _equal_covariance(study: Study, residuals: Floats, index: pd.Index) -> Page:
     with np.errstate(all="ignore"):
         above, below = np.sqrt(squares / counts)
         frame = pd.DataFrame({"sd_ratio": above / below}, index)
-    groups = "high and low doses" if prevalence_of(study) is None else "treated and untreated rows"
+    groups = "high and low doses" if study.prevalence is None else "treated and untreated rows"
     sentence = f"The residual covariance is about the same in {groups} ({p_value(p)})."
     if p <= 0.05:
         sentence = (

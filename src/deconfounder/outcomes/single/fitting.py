@@ -10,7 +10,6 @@ from deconfounder.confounding.benchmarks import (
     benchmark_groups,
     measure_benchmarks,
     partial_r2,
-    prevalence_of,
     strongest_covariate,
     terms_by_column,
 )
@@ -51,7 +50,7 @@ def from_study(study: Study, errors: Errors, benchmark: object) -> tuple[Sensiti
         ),
         naive_se=chosen.naive_se,
         scale=Scale(
-            prevalence=prevalence_of(study),
+            prevalence=study.prevalence,
             benchmarks=benchmarks,
             strongest=strongest,
             redundant=redundant,

@@ -11,7 +11,7 @@ import pyarrow.csv
 
 from deconfounder.data.files.opening import open_bytes, reading
 from deconfounder.data.names import Name
-from deconfounder.data.tables import Source, of_frame
+from deconfounder.data.sources import Source, of_frame
 
 SYNONYMS = (("user", "userId"), ("item", "movieId"))  # ours and MovieLens's
 _MOVIELENS_FILES = {"u.data", "ratings.dat", "ratings.csv"}
