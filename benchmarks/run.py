@@ -18,12 +18,13 @@ from timing import MARK
 HERE = Path(__file__).resolve().parent
 PARTS = [
     *("factor_analysis", "regressions", "posterior", "poisson", "recommender"),
-    *("synthetic_control", "gwas", "admixture", "waiting", "growth", "cluster"),
+    *("synthetic_control", "gwas", "admixture", "waiting", "growth", "cluster", "vectors"),
 ]
 HEADERS = {
     "peers": ["Job", "Ours, s", "Peer", "Peer, s", "Ratio", "Aim", "Accuracy"],
     "waiting": ["Job", "Seconds", "Beside", "Seconds", "Ratio", "Peak GB"],
     "growth": ["Job", "Small", "Large", "Ten times", "Growth", "Peak GB", "Floor"],
+    "vectors": ["Kernel", "Ours, ms", "Plain numba, ms", "Ratio"],
 }
 
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from deconfounder.numerics.cells import Cells, content_order, sorted_by
-from deconfounder.numerics.short_vectors import table
+from deconfounder.numerics.vectors import table
 from deconfounder.ratings.row_ridge import descend, products
 
 SEEDS = st.integers(0, 10**6)

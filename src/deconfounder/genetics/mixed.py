@@ -11,7 +11,7 @@ from deconfounder.genetics.adjusted import Adjusted, Tests
 from deconfounder.genetics.segments import Segments
 from deconfounder.numerics.arrays import Bools, Floats, Ints, squared_norms
 from deconfounder.numerics.krylov import Lanczos, conjugate_gradients
-from deconfounder.numerics.lanes import LANES
+from deconfounder.numerics.packed import PANEL_WIDTH
 from deconfounder.report.progress import announce
 
 # Up to the first number of people the kinship matrix is formed. Up to the second, it is formed if
@@ -118,7 +118,9 @@ class MixedModel:
             return Spectrum(
                 values=values, counts=np.ones(len(values)), squares=(trait @ vectors) ** 2
             )
-        probes = np.random.default_rng([self.seed, 2]).choice([-1.0, 1.0], (len(trait), LANES - 1))
+        probes = np.random.default_rng([self.seed, 2]).choice(
+            [-1.0, 1.0], (len(trait), PANEL_WIDTH - 1)
+        )
         start, before = np.column_stack([trait / trait.std(), self.adjusted.project(probes)]), None
         search = Lanczos(lambda columns: self.weight * self._kinship(columns), start)
         while True:
@@ -169,7 +171,7 @@ class MixedModel:
         factor, measured on a sample of variants (Svishcheva and others 2012)."""
         multiples, tested = self._multiples(ratio, segments), np.flatnonzero(self.adjusted.tested)
         count, chosen = len(multiples), np.zeros(len(segments.group), bool)
-        size = min(20 + -(count + 20) % LANES, len(tested))
+        size = min(20 + -(count + 20) % PANEL_WIDTH, len(tested))
         chosen[np.random.default_rng([self.seed, 3]).choice(tested, size, replace=False)] = True
         sample = np.hstack([x for _, x in self._dense(chosen)]).astype(float)
         serves = np.append(np.arange(count), segments.group[chosen])

@@ -8,7 +8,7 @@ import numpy as np
 from deconfounder.genetics.files.genotypes import Cohort
 from deconfounder.numerics.arrays import Bools, Floats, Ints, signs, squared_norms
 from deconfounder.numerics.krylov import Lanczos
-from deconfounder.numerics.lanes import LANES
+from deconfounder.numerics.packed import PANEL_WIDTH
 from deconfounder.report.progress import announce
 
 MOST_CHOSEN = 50
@@ -39,7 +39,7 @@ def _eigenpairs(
     cohort: Cohort, used: Bools, asked: int, rng: np.random.Generator
 ) -> tuple[Floats, Floats, int]:
     """The leading eigenvalues, as many vectors as are asked for or stand out, and that number."""
-    start = rng.standard_normal((cohort.n_people, LANES))
+    start = rng.standard_normal((cohort.n_people, PANEL_WIDTH))
     operator = partial(cohort.kinship, weights=standardising_weights(cohort, used))
     search, size = Lanczos(operator, start - start.mean(axis=0)), min(len(start) - 1, used.sum())
     noise_edge, found = (1 + np.sqrt(len(start) / used.sum())) ** 2, 0
@@ -51,7 +51,7 @@ def _eigenpairs(
         gaps = values[:most] - values[1 : most + 1]
         # Values that have not converged come in clusters, with gaps that the matrix does not have.
         before, found = found, eigenvalue_gap_rank(values, gaps > 4 * residuals[:most])
-        is_crowded = np.sum(values[found:] > 1.2 * noise_edge) > LANES // 2
+        is_crowded = np.sum(values[found:] > 1.2 * noise_edge) > PANEL_WIDTH // 2
         is_settled = found == before and np.all(residuals[:found] < 1e-3 * values[:found])
         # Components in the noise converge slowly, and any that explain as much serve as well.
         has_asked = (
@@ -138,7 +138,7 @@ def kinship_left(cohort: Cohort, used: Bools, halves: Ints, basis: Floats, seed:
 
     Sums over all pairs of people are estimated with random signs (Hutchinson 1990).
     """
-    n_probes, (n_people, rank) = LANES // 2, basis.shape
+    n_probes, (n_people, rank) = PANEL_WIDTH // 2, basis.shape
     if len(np.unique(halves[used])) < 2:
         return Kinship()
     probes = np.random.default_rng([seed, 1]).choice([-1.0, 1.0], (n_people, n_probes))

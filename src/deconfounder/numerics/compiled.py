@@ -13,6 +13,7 @@ from numba.core import caching, event
 from deconfounder.numerics.arrays import Floats
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "arcp"}}
 
 
 class _OptionalCache(caching.FunctionCache):  # type: ignore[misc]
@@ -29,8 +30,7 @@ class _OptionalCache(caching.FunctionCache):  # type: ignore[misc]
 
 def kernel(function: Function) -> Function:
     """Compile on first use and cache on disk. Infinities and NaN keep their meaning."""
-    options = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "arcp"}}
-    compiled: Any = numba.njit(**options)(function)
+    compiled: Any = numba.njit(**OPTIONS)(function)
     # numba raises this where neither the package's folder nor the user's cache can be written.
     with suppress(RuntimeError):
         compiled._cache = _OptionalCache(function)

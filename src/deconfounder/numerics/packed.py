@@ -6,16 +6,28 @@ people, so a table of the sums for its 256 values does four multiplications with
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from deconfounder.numerics.arrays import Bools, Floats, Ints
-from deconfounder.numerics.compiled import kernel
-from deconfounder.numerics.lanes import LANES, SPACING, TABLE_ROWS, add_row, gather, scatter, spread
-from deconfounder.numerics.short_vectors import aligned_zeros
+from deconfounder.numerics.compiled import inlined, kernel
+from deconfounder.numerics.vectors import (
+    WIDE,
+    add_product,
+    aligned_zeros,
+    load_wide,
+    store,
+    two_bit_numbers,
+)
 
 PER_WORD = 32
+# Products take this many columns at a time, as one vector, so fewer cost as much.
+PANEL_WIDTH = WIDE
+# A table has a row for each of the 256 values of each of the 8 bytes of a word. The odd spacing
+# keeps the common values of different bytes from competing for the same lines of the cache.
+SPACING = 279
 _LOW_BITS = np.uint64(0x5555555555555555)
 _ONE = np.uint64(1)
 
@@ -95,6 +107,44 @@ def missing_calls(word: np.uint64) -> np.uint64:
     return word & (word >> _ONE) & _LOW_BITS
 
 
+@inlined
+def _add_row(target: Floats, to: int, source: Floats, at: int, scale: float) -> None:
+    """``target[to] += scale * source[at]``"""
+    term = load_wide(source, at * WIDE)
+    store(target, to * WIDE, add_product(load_wide(target, to * WIDE), scale, term))
+
+
+@inlined
+def _entry(word: np.uint64, byte: int) -> Any:
+    """Where the table's row for one byte of the word begins."""
+    return (byte * SPACING + np.int64(word >> np.uint64(8 * byte) & np.uint64(255))) * WIDE
+
+
+@inlined
+def _pair(table: Floats, word: np.uint64, byte: int) -> Any:
+    first, second = load_wide(table, _entry(word, byte)), load_wide(table, _entry(word, byte + 1))
+    return add_product(first, 1, second)
+
+
+@inlined
+def _gather(target: Floats, to: int, table: Floats, word: np.uint64) -> None:
+    """Add to ``target[to]`` the table's row for each byte. Sums in pairs can overlap."""
+    low = add_product(_pair(table, word, 0), 1, _pair(table, word, 2))
+    high = add_product(_pair(table, word, 4), 1, _pair(table, word, 6))
+    store(
+        target, to * WIDE, add_product(load_wide(target, to * WIDE), 1, add_product(low, 1, high))
+    )
+
+
+@inlined
+def _scatter(table: Floats, word: np.uint64, source: Floats, at: int) -> None:
+    """Add ``source[at]`` to the table's row for each byte."""
+    term = load_wide(source, at * WIDE)
+    for byte in range(8):
+        entry = _entry(word, byte)
+        store(table, entry, add_product(load_wide(table, entry), 1, term))
+
+
 @kernel
 def _times(words: Ints, two: float, fill: Floats, rows: Floats, table: Floats, out: Floats) -> None:
     for at in range(len(words)):
@@ -104,15 +154,15 @@ def _times(words: Ints, two: float, fill: Floats, rows: Floats, table: Floats, o
             for person in range(at * PER_WORD + 4 * byte, at * PER_WORD + 4 * byte + 4):
                 for entry in range(first, first + size):
                     for code in range(1, 4):
-                        add_row(table, entry + code * size, table, entry, 1)
-                    add_row(table, entry + size, rows, person, 1)
-                    add_row(table, entry + 2 * size, rows, person, two)
+                        _add_row(table, entry + code * size, table, entry, 1)
+                    _add_row(table, entry + size, rows, person, 1)
+                    _add_row(table, entry + 2 * size, rows, person, two)
                 size *= 4
         for j in range(words.shape[1]):
-            gather(out, j, table, words[at, j])
+            _gather(out, j, table, words[at, j])
             gaps = missing_calls(words[at, j])
             while gaps:
-                add_row(out, j, rows, at * PER_WORD + int(trailing_zeros(gaps) >> _ONE), fill[j])
+                _add_row(out, j, rows, at * PER_WORD + int(trailing_zeros(gaps) >> _ONE), fill[j])
                 gaps &= gaps - _ONE
 
 
@@ -121,30 +171,30 @@ def _combine(words: Ints, fill: Floats, rows: Floats, table: Floats, out: Floats
     for at in range(len(words)):
         table.fill(0)
         for j in range(words.shape[1]):
-            scatter(table, words[at, j], rows, j)
+            _scatter(table, words[at, j], rows, j)
             gaps = missing_calls(words[at, j])
             while gaps:
-                add_row(out, at * PER_WORD + int(trailing_zeros(gaps) >> _ONE), rows, j, fill[j])
+                _add_row(out, at * PER_WORD + int(trailing_zeros(gaps) >> _ONE), rows, j, fill[j])
                 gaps &= gaps - _ONE
         for byte in range(8):
             first, size = byte * SPACING, 64
             for person in range(at * PER_WORD + 4 * byte + 3, at * PER_WORD + 4 * byte - 1, -1):
                 for entry in range(first, first + size):
-                    add_row(out, person, table, entry + size, 1)
-                    add_row(out, person, table, entry + 2 * size, 2)
+                    _add_row(out, person, table, entry + size, 1)
+                    _add_row(out, person, table, entry + 2 * size, 2)
                     for code in range(1, 4):
-                        add_row(table, entry, table, entry + code * size, 1)
+                        _add_row(table, entry, table, entry + code * size, 1)
                 size //= 4
 
 
-def _by_lanes(
+def _by_panels(
     step: Callable[..., None], arguments: tuple[object, ...], given: Floats, sizes: Ints
 ) -> Floats:
     """Run a kernel on each group of 16 columns. ``sizes`` are the rows that it reads and writes."""
-    table, parts = aligned_zeros(TABLE_ROWS, LANES, given.dtype), []
-    for start in range(0, given.shape[1], LANES):
-        columns = given[:, start : start + LANES]
-        rows, out = (aligned_zeros(size, LANES, given.dtype) for size in sizes)
+    table, parts = aligned_zeros(8 * SPACING, PANEL_WIDTH, given.dtype), []
+    for start in range(0, given.shape[1], PANEL_WIDTH):
+        columns = given[:, start : start + PANEL_WIDTH]
+        rows, out = (aligned_zeros(size, PANEL_WIDTH, given.dtype) for size in sizes)
         rows[: len(given), : columns.shape[1]] = columns
         step(*arguments, rows, table, out)
         parts.append(out[:, : columns.shape[1]])
@@ -153,7 +203,7 @@ def _by_lanes(
 
 def _raw_times(words: Ints, two: float, fill: Floats, columns: Floats) -> Floats:
     sizes = np.array([len(words) * PER_WORD, len(fill)])
-    return _by_lanes(_times, (words, two, fill), columns, sizes)
+    return _by_panels(_times, (words, two, fill), columns, sizes)
 
 
 def times(words: Ints, mean: Floats, columns: Floats) -> Floats:
@@ -171,15 +221,16 @@ def squares_times(words: Ints, mean: Floats, columns: Floats) -> Floats:
 def combine(words: Ints, mean: Floats, coefficients: Floats, n_people: int) -> Floats:
     """(people, k): the sums of the centred variants with (variants, k) coefficients."""
     sizes = np.array([len(mean), len(words) * PER_WORD])
-    return _by_lanes(_combine, (words, mean), coefficients, sizes)[:n_people] - mean @ coefficients
+    return _by_panels(_combine, (words, mean), coefficients, sizes)[:n_people] - mean @ coefficients
 
 
 @kernel
 def unpack(words: Ints, j: int, centre: float, n_people: int, out: Floats) -> None:
     """One variant's counts less ``centre``, with zeros for missing calls and in the padding."""
     for at in range(len(words)):
-        spread(out, 2 * at, np.uint32(words[at, j]), centre)
-        spread(out, 2 * at + 1, np.uint32(words[at, j] >> np.uint64(32)), centre)
+        low, high = np.uint32(words[at, j]), np.uint32(words[at, j] >> np.uint64(32))
+        store(out, at * PER_WORD, two_bit_numbers(low, centre))
+        store(out, at * PER_WORD + WIDE, two_bit_numbers(high, centre))
     for person in range(n_people, len(out)):
         out[person] = 0
 

@@ -9,7 +9,7 @@ from deconfounder.numerics.arrays import Floats, Ints
 from deconfounder.numerics.blocks import map_blocks, spans
 from deconfounder.numerics.cells import Cells
 from deconfounder.numerics.compiled import kernel
-from deconfounder.numerics.short_vectors import (
+from deconfounder.numerics.vectors import (
     LANES,
     add_four_rows,
     add_product,

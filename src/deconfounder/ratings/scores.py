@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from deconfounder.numerics.arrays import Floats, Ints, cluster_sums
-from deconfounder.numerics.short_vectors import table
+from deconfounder.numerics.vectors import table
 from deconfounder.ratings.row_ridge import products
 
 # Added to relative exposure before its logarithm or inverse, so that neither runs away near zero.

@@ -13,7 +13,7 @@ import numpy as np
 
 from deconfounder.numerics.arrays import Floats
 from deconfounder.numerics.compiled import inlined, kernel
-from deconfounder.numerics.short_vectors import (
+from deconfounder.numerics.vectors import (
     LANES,
     add_product,
     aligned_zeros,

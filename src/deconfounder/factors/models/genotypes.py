@@ -14,8 +14,7 @@ from deconfounder.numerics.arrays import Bools, Floats, matrix_power, squared_no
 from deconfounder.numerics.blocks import spans
 from deconfounder.numerics.fixed_point import accelerate
 from deconfounder.numerics.krylov import Lanczos
-from deconfounder.numerics.lanes import LANES
-from deconfounder.numerics.packed import to_bed
+from deconfounder.numerics.packed import PANEL_WIDTH, to_bed
 from deconfounder.numerics.packed_matrix import HeldRows, PackedMatrix
 from deconfounder.report.progress import announce
 
@@ -44,7 +43,9 @@ class Sides:
 
 def _components(cohort: PackedMatrix, used: Bools, count: int, seed: int) -> tuple[Floats, Floats]:
     """Scores of unit variance, and the slopes of each variant's allele frequency on them."""
-    start = np.random.default_rng(seed).standard_normal((cohort.n_people, max(LANES, count + 4)))
+    start = np.random.default_rng(seed).standard_normal(
+        (cohort.n_people, max(PANEL_WIDTH, count + 4))
+    )
     weights = used / np.maximum(cohort.frequency * (1 - cohort.frequency), 0.01)
     search = Lanczos(partial(cohort.kinship, weights=weights), start - start.mean(axis=0))
     while not search.exhausted and search.steps < 12:

@@ -12,13 +12,7 @@ from deconfounder.numerics.arrays import Floats, Ints
 from deconfounder.numerics.blocks import map_blocks, spans
 from deconfounder.numerics.cells import Counts
 from deconfounder.numerics.compiled import kernel
-from deconfounder.numerics.short_vectors import (
-    add_four_rows,
-    ask_ahead,
-    four_cells,
-    four_products,
-    table,
-)
+from deconfounder.numerics.vectors import add_four_rows, ask_ahead, four_cells, four_products, table
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -1,7 +1,8 @@
-"""Eight numbers as one value, for kernels whose inner loops are short.
+"""Several numbers as one value, for kernels whose inner loops are short.
 
 The compiler's own vectoriser needs dozens of elements to pay off, and a row of factors has about
 twenty. These operations are portable: LLVM lowers them to whatever the processor has.
+`benchmarks/vectors.py` measures what they gain over plain loops.
 """
 
 from typing import Any
@@ -16,21 +17,22 @@ from deconfounder.numerics.arrays import Floats, Ints
 from deconfounder.numerics.compiled import inlined
 
 LANES = 8
+WIDE = 16
 _AHEAD = 12  # cells between asking for a row and using it
 _POSITIONS = ir.VectorType(ir.IntType(32), LANES)
 
 
-class _ShortVector(types.Type):  # type: ignore[misc]
-    def __init__(self, dtype: Any) -> None:
-        self.dtype = dtype
-        super().__init__(name=f"ShortVector({dtype})")
+class _Vector(types.Type):  # type: ignore[misc]
+    def __init__(self, dtype: Any, lanes: int = LANES) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(name=f"Vector({dtype}, {lanes})")
 
 
-@register_model(_ShortVector)
+@register_model(_Vector)
 class _Model(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, kind: _ShortVector):
+    def __init__(self, manager: Any, kind: _Vector):
         number = manager.lookup(kind.dtype).get_value_type()
-        super().__init__(manager, kind, ir.VectorType(number, LANES))
+        super().__init__(manager, kind, ir.VectorType(number, kind.lanes))
 
 
 def padded(width: int) -> int:
@@ -44,12 +46,6 @@ def aligned_zeros(height: int, width: int, dtype: Any) -> Floats:
     return room[-room.ctypes.data % 64 // room.itemsize :][: height * width].reshape(height, width)
 
 
-def in_every_lane(builder: Any, value: Any, lanes: int) -> Any:
-    empty, places = (ir.VectorType(kind, lanes)(None) for kind in (value.type, cgutils.int32_t))
-    first = builder.insert_element(empty, value, cgutils.int32_t(0))
-    return builder.shuffle_vector(first, first, places)
-
-
 def table(*parts: Floats) -> Floats:
     """Columns side by side, then zeros up to a whole number of vectors."""
     width = sum(part.shape[1] for part in parts)
@@ -58,11 +54,11 @@ def table(*parts: Floats) -> Floats:
     return out
 
 
-def _pointer(context: Any, builder: Any, kind: Any, array: Any, position: Any) -> Any:
+def _pointer(context: Any, builder: Any, kind: Any, lanes: int, array: Any, position: Any) -> Any:
     if kind.layout != "C":
         raise TypeError(f"Short vectors need a contiguous array, not {kind}.")
     first = context.make_array(kind)(context, builder, array).data
-    vector = context.get_value_type(_ShortVector(kind.dtype))
+    vector = context.get_value_type(_Vector(kind.dtype, lanes))
     return builder.bitcast(builder.gep(first, [position]), vector.as_pointer())
 
 
@@ -70,24 +66,37 @@ def _load(_: Any, array: Any, position: Any) -> Any:
     """``array.flat[position : position + LANES]``, unchecked."""
 
     def emit(context: Any, builder: Any, __: Any, values: Any) -> Any:
-        return builder.load(_pointer(context, builder, array, *values), align=4)
+        return builder.load(_pointer(context, builder, array, LANES, *values), align=4)
 
-    return _ShortVector(array.dtype)(array, types.intp), emit
+    return _Vector(array.dtype)(array, types.intp), emit
+
+
+def _load_wide(_: Any, array: Any, position: Any) -> Any:
+    """The same for ``WIDE`` numbers."""
+
+    def emit(context: Any, builder: Any, __: Any, values: Any) -> Any:
+        return builder.load(_pointer(context, builder, array, WIDE, *values), align=4)
+
+    return _Vector(array.dtype, WIDE)(array, types.intp), emit
 
 
 def _store(_: Any, array: Any, position: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, __: Any, values: Any) -> Any:
-        builder.store(values[2], _pointer(context, builder, array, *values[:2]), align=4)
+        builder.store(
+            values[2], _pointer(context, builder, array, value.lanes, *values[:2]), align=4
+        )
         return context.get_dummy_value()
 
-    return types.none(array, types.intp, _ShortVector(array.dtype)), emit
+    return types.none(array, types.intp, _Vector(array.dtype, value.lanes)), emit
 
 
 def _prefetch(_: Any, array: Any, position: Any) -> Any:
     """Start to bring ``array.flat[position]`` into the cache."""
 
     def emit(context: Any, builder: Any, __: Any, values: Any) -> Any:
-        address = builder.bitcast(_pointer(context, builder, array, *values), cgutils.voidptr_t)
+        address = builder.bitcast(
+            _pointer(context, builder, array, LANES, *values), cgutils.voidptr_t
+        )
         shape = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
         function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], shape)
         builder.call(function, [address, *map(cgutils.int32_t, (0, 3, 1))])
@@ -96,24 +105,32 @@ def _prefetch(_: Any, array: Any, position: Any) -> Any:
     return types.none(array, types.intp), emit
 
 
+def _broadcast(builder: Any, value: Any, lanes: int) -> Any:
+    empty, places = (ir.VectorType(kind, lanes)(None) for kind in (value.type, cgutils.int32_t))
+    first = builder.insert_element(empty, value, cgutils.int32_t(0))
+    return builder.shuffle_vector(first, first, places)
+
+
 def _repeat(_: Any, value: Any) -> Any:
     """One number in every lane: in double precision if it is, and otherwise in single."""
     dtype = types.float64 if value == types.float64 else types.float32
 
     def emit(__: Any, builder: Any, ___: Any, values: Any) -> Any:
-        return in_every_lane(builder, values[0], LANES)
+        return _broadcast(builder, values[0], LANES)
 
-    return _ShortVector(dtype)(dtype), emit
+    return _Vector(dtype)(dtype), emit
 
 
 def _add_product(_: Any, start: Any, left: Any, right: Any) -> Any:
-    """``start + left * right``."""
+    """``start + left * right``. ``left`` may be one number."""
+    is_number = not isinstance(left, _Vector)
 
     def emit(__: Any, builder: Any, ___: Any, values: Any) -> Any:
-        product = builder.fmul(*values[1:], flags=["contract"])
+        factor = _broadcast(builder, values[1], start.lanes) if is_number else values[1]
+        product = builder.fmul(factor, values[2], flags=["contract"])
         return builder.fadd(values[0], product, flags=["contract"])
 
-    return start(start, start, start), emit
+    return start(start, start.dtype if is_number else start, start), emit
 
 
 def _total(_: Any, value: Any) -> Any:
@@ -129,9 +146,22 @@ def _total(_: Any, value: Any) -> Any:
     return value.dtype(value), emit
 
 
-load, store, prefetch, repeat, add_product, total = map(
-    intrinsic, (_load, _store, _prefetch, _repeat, _add_product, _total)
-)
+def _two_bit_numbers(_: Any, bits: Any, centre: Any) -> Any:
+    """The 16 numbers in 32 bits, less ``centre``, and zero where one is 3."""
+
+    def emit(__: Any, builder: Any, ___: Any, values: Any) -> Any:
+        packed, centres = (_broadcast(builder, value, WIDE) for value in values)
+        threes, shifts = packed.type([3] * WIDE), packed.type(list(range(0, 32, 2)))
+        codes = builder.and_(builder.lshr(packed, shifts), threes)
+        numbers = builder.fsub(builder.sitofp(codes, centres.type), centres)
+        return builder.select(builder.icmp_signed("==", codes, threes), centres.type(None), numbers)
+
+    return _Vector(types.float32, WIDE)(types.uint32, types.float32), emit
+
+
+load, load_wide, store, prefetch = map(intrinsic, (_load, _load_wide, _store, _prefetch))
+repeat, add_product, total = map(intrinsic, (_repeat, _add_product, _total))
+two_bit_numbers = intrinsic(_two_bit_numbers)
 
 
 # Sparse kernels take four cells at a time, which hides the delay of summing across lanes. A row is
