@@ -28,6 +28,8 @@ rng = np.random.default_rng(0)
 def recompiled(kernel, **parts):
     """The same kernel, with some of the functions that it calls replaced."""
     function = FunctionType(kernel.py_func.__code__, kernel.py_func.__globals__ | parts)
+    # Compiled code is linked by name, so a namesake could stand in for the kernel itself.
+    function.__qualname__ = f"plain_{kernel.__name__}"
     return numba.njit(**OPTIONS)(function)
 
 

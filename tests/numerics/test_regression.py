@@ -1,9 +1,15 @@
+from itertools import pairwise
+
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
+from deconfounder.data.parts import PartEncoder
+from deconfounder.data.streamed_regression import MomentFit, regress_in_parts
 from deconfounder.numerics.glm import fit_glm
+from deconfounder.numerics.moments import Moments
 from deconfounder.numerics.projection import Projection
 from deconfounder.numerics.regression import regress
 
@@ -40,6 +46,33 @@ def test_clustered_variance_is_exactly_unbiased_for_independent_errors():
     # Summing over unit outcomes takes the expectation over errors with identity covariance.
     slopes = regress(treatment, projection.residuals(np.eye(n)), projection, clusters).slopes
     assert (slopes.robust**2).sum() == pytest.approx(1 / (treatment**2).sum())
+
+
+@pytest.mark.parametrize("cluster", [None, "group"])
+def test_blocks_of_rows_add_up_to_the_whole_table(cluster):
+    rng, n = np.random.default_rng(0), 400
+    values, groups = rng.normal(size=(n, 3)), np.sort(rng.integers(25, size=n))
+    values[[7, 350], :2] = 30
+    values[200, 2] = 500
+    weights = rng.uniform(0.2, 3, n)
+    weights /= weights.mean()
+    projection = Projection(values[:, :0], weights=weights)
+    columns = np.hsplit(projection.residuals(values), [1])
+    whole = regress(*columns, projection, groups if cluster else None).slopes
+
+    frame = pd.DataFrame(values, columns=["t", "a", "b"]).assign(w=weights, group=groups)
+    levels = {"group": pd.Index(range(25))} if cluster else {}
+    encoder = PartEncoder(variables=["t", "a", "b"], weights="w", cluster=cluster, levels=levels)
+    edges = np.array([0, 1, 150, 150, n])
+    parts = [frame[encoder.names][start:stop] for start, stop in pairwise(edges)]
+    fit = MomentFit(Moments.of(values, weights), np.arange(3), 1, 2)
+    found = regress_in_parts(
+        lambda function: map(function, enumerate(parts)), encoder, [fit], [np.arange(2)], edges
+    ).slopes
+
+    assert {7, 350} <= set(whole.carriers[0])
+    for name in vars(whole).keys() - {"score_root"}:
+        assert_allclose(getattr(found, name), getattr(whole, name), rtol=1e-8, err_msg=name)
 
 
 @pytest.mark.parametrize("link", ["logit", "probit", "log"])

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from support import assert_same_effects, words
 
 import deconfounder as dc
-from deconfounder.numerics.balancing import simplex_weights
+from deconfounder.panels.simplex import simplex_weights
 
 ROLES = {"unit": "unit", "time": "time", "outcome": "y", "treatment": "on"}
 

@@ -4,8 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from deconfounder.numerics.cells import Cells, content_order, sorted_by
+from deconfounder.numerics.cells import Cells, sorted_by
 from deconfounder.numerics.vectors import table
+from deconfounder.ratings.hashing import content_order
 from deconfounder.ratings.row_ridge import descend, products
 
 SEEDS = st.integers(0, 10**6)

@@ -21,7 +21,7 @@ from deconfounder.data.interactions import require_no_products
 from deconfounder.data.labels import near_duplicates
 from deconfounder.data.matrices import Reading, named_columns, read_first, require_usable
 from deconfounder.data.missing import Missing, as_given
-from deconfounder.data.missing_codes import declaring, ends, joined_ends, require_no_codes
+from deconfounder.data.missing_codes import ends, joined_ends, require_no_codes
 from deconfounder.data.names import Name
 from deconfounder.data.parts import NumberedPart, Part, PartEncoder, PartSummary, summarise_part
 from deconfounder.data.sources import PART_CELLS, Source, with_names
@@ -34,7 +34,7 @@ from deconfounder.data.streamed_regression import (
 from deconfounder.data.tables import open_table
 from deconfounder.data.totals import Tally, require_no_totals
 from deconfounder.errors import InputError
-from deconfounder.numerics.arrays import Floats, squared_norms, zero_filled
+from deconfounder.numerics.arrays import Floats, Ints, squared_norms, zero_filled
 from deconfounder.numerics.cluster import each_part, is_dask, is_distributed
 from deconfounder.numerics.column_summaries import column_ranges
 from deconfounder.numerics.components import (
@@ -85,9 +85,8 @@ def _gapped_components(fits: Sequence[MomentFit], axes: Floats, part: Part) -> F
 
 
 def _components(mean: Floats, axes: Floats, part: Part) -> Floats:
-    return (
-        (part.values - mean) @ axes * (1 if part.weights is None else part.weights[:, None] ** 0.5)
-    )
+    roots = 1 if part.weights is None else part.weights[:, None] ** 0.5
+    return (part.values - mean) @ axes * roots
 
 
 def _products(
@@ -156,22 +155,26 @@ class Stream:
             for name in ("weights", "clusters")
         )
 
+    def positions(self, names: Sequence[Name]) -> list[int]:
+        return [self.encoder.variables.index(name) for name in names]
+
+    def _columns(self, regressors: Any, outcomes: Any) -> Ints:
+        return self.encoder.regression_columns(len(self.moments.mean), regressors, outcomes)
+
     def _add(self, summary: PartSummary) -> None:
         for at in {*self._own_moments, *summary.own_moments}:
-            own = self.encoder.regression_columns(len(self.moments.mean), [0], [at])
+            own = self._columns([0], [at])
             before = self._own_moments.get(at) or self.moments.take(own)
             self._own_moments[at] = before + (
                 summary.own_moments.get(at) or summary.moments.take(own)
             )
         self.moments += summary.moments
 
-    def require_declared(
-        self, missing: Missing, fix: Callable[[Name, str], str] = declaring
-    ) -> None:
+    def require_declared(self, missing: Missing) -> None:
         """Refuse any code for a missing value."""
         if names := [self._numbers[at] for at in missing.suspects(self.ranges, self._numbers)]:
             parts = self._each(partial(_ends, self.encoder, names))
-            require_no_codes(names, map(joined_ends, zip(*parts, strict=True)), fix)
+            require_no_codes(names, map(joined_ends, zip(*parts, strict=True)))
 
     def require_no_products(self) -> None:
         """Of the first variable, in the sample as it was read."""
@@ -243,10 +246,7 @@ class Stream:
         if not self.has_gaps:
             return self.moments.matched(self._rows, self.weights, rng)
         # Only the design is matched, and the outcomes move with it. `residuals` has the rest.
-        design, rows = (
-            self.encoder.regression_columns(len(self.moments.mean), [0], []),
-            self._rows.copy(),
-        )
+        design, rows = self._columns([0], []), self._rows.copy()
         rows[:, design] = self.moments.take(design).matched(rows[:, design], self.weights, rng)
         for fit in self._gapped_fits:
             rows[:, fit.outcomes] += fit.fitted(rows) - fit.fitted(self._rows)
@@ -257,7 +257,7 @@ class Stream:
         return bool(self._own_moments)
 
     def _fit(self, regressors: Any, outcomes: Any) -> MomentFit:
-        own = self.encoder.regression_columns(len(self.moments.mean), regressors, outcomes)
+        own = self._columns(regressors, outcomes)
         moments = self._own_moments.get(outcomes[0]) or self.moments.take(own)
         return MomentFit(moments, own, len(regressors), len(outcomes))
 
@@ -293,18 +293,14 @@ class Stream:
         """The share at the higher value, if the first variable has two."""
         if len(self.distinct) != 2:
             return None
-        return float(
-            (self.moments.mean[0] - self.distinct[0]) / (self.distinct[1] - self.distinct[0])
-        )
+        low, high = self.distinct
+        return float((self.moments.mean[0] - low) / (high - low))
 
     def slopes(self, regressors: Sequence[Name], outcomes: Sequence[Name]) -> Slopes:
         """As the whole table would give them."""
         if self.has_gaps:
             return self._gapped.slopes
-        variables = self.encoder.variables
-        fit = self._fit(
-            *([variables.index(name) for name in own] for own in (regressors, outcomes))
-        )
+        fit = self._fit(self.positions(regressors), self.positions(outcomes))
         places = [np.arange(len(regressors) * len(outcomes))]
         complete = replace(self.encoder, any_outcome=None)
         return regress_in_parts(self._each, complete, [fit], places, self._starts).slopes
@@ -330,9 +326,8 @@ class Stream:
         pairs = np.triu_indices(width, 1)
         lengths, variances = np.zeros(width), np.zeros(len(pairs[0]))
         sums = np.zeros((self.encoder.n_clusters, len(variances)))
-        for squares, present, products in self._each(
-            partial(_products, self.encoder, components_of)
-        ):
+        of_part = partial(_products, self.encoder, components_of)
+        for squares, present, products in self._each(of_part):
             lengths += squares
             if present is None:
                 variances += products

@@ -111,9 +111,7 @@ class Study:
     def spread(self, role: str) -> Floats:
         """The standard deviation of each column, in the rows that have it and without weights."""
         if self.stream:
-            return self.stream.spread[
-                list(map(self.stream.encoder.variables.index, self.names[role]))
-            ]
+            return self.stream.spread[self.stream.positions(self.names[role])]
         counts = self.n_rows - np.isnan(self.values[role]).sum(axis=0)
         return np.sqrt(mean_and_variance(self.values[role])[1] * counts / (counts - 1))
 
@@ -324,9 +322,7 @@ def _varying(study: Study, may_be_constant: Collection[str]) -> Study:
 def _of_stream(stream: Stream, names: dict[str, list[Name]]) -> Study:
     variables, weights = stream.encoder.variables, stream.weights
     notes = _left_out(stream.gaps, stream.moments.count, stream.n_read) + stream.notes
-    values = {
-        role: stream.rows[:, [variables.index(n) for n in own]] for role, own in names.items()
-    }
+    values = {role: stream.rows[:, stream.positions(own)] for role, own in names.items()}
     if stream.clusters is not None and not np.ptp(stream.clusters):
         raise InputError(
             f"The cluster {stream.encoder.cluster!r} has one value; errors need several."

@@ -8,14 +8,14 @@ import numpy as np
 
 from deconfounder.genetics.files.genotypes import Cohort
 from deconfounder.genetics.tails import normal_log_p, saddlepoint_log_p, student_log_p
-from deconfounder.numerics import packed
-from deconfounder.numerics.arrays import Bools, Floats, Ints, squared_norms
-from deconfounder.numerics.glm import GlmFit, fit_glm
-from deconfounder.numerics.variant_regression import (
+from deconfounder.genetics.variant_regression import (
     RIDGE,
     each_without_missing,
     logistic_regressions,
 )
+from deconfounder.numerics import packed
+from deconfounder.numerics.arrays import Bools, Floats, Ints, squared_norms
+from deconfounder.numerics.glm import GlmFit, fit_glm
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

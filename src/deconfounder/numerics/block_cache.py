@@ -4,17 +4,17 @@ from collections.abc import Callable
 from typing import Any
 
 MOST_KEPT = 2 << 30  # bytes
-_kept: dict[Any, Any] = {}
+_cache: dict[Any, Any] = {}
 
 
-def kept(key: Any, read: Callable[[], Any]) -> Any:
+def cached(key: Any, read: Callable[[], Any]) -> Any:
     """An array, read once if there is room for it."""
-    if (array := _kept.get(key)) is None:
+    if (array := _cache.get(key)) is None:
         array = read()
-        if array.nbytes + sum(other.nbytes for other in list(_kept.values())) <= MOST_KEPT:
-            _kept[key] = array
+        if array.nbytes + sum(other.nbytes for other in list(_cache.values())) <= MOST_KEPT:
+            _cache[key] = array
     return array
 
 
-def forget() -> None:
-    _kept.clear()
+def clear() -> None:
+    _cache.clear()

@@ -10,7 +10,7 @@ from itertools import chain, islice
 from typing import Any
 
 from deconfounder.errors import InputError
-from deconfounder.numerics.block_cache import forget
+from deconfounder.numerics import block_cache
 from deconfounder.numerics.blocks import each_block, map_blocks, worker_count
 
 _client: ContextVar[Any] = ContextVar("client", default=None)
@@ -44,8 +44,8 @@ def using(client: Any) -> Iterator[None]:
             raise InputError(f"`client` must be a Dask client or an address, not {client!r}.")
         stack.enter_context(client.as_current())  # Dask data may be on its workers alone
         stack.callback(_client.reset, _client.set(client))
-        stack.callback(forget)
-        stack.callback(client.run, forget, on_error="ignore")
+        stack.callback(block_cache.clear)
+        stack.callback(client.run, block_cache.clear, on_error="ignore")
         yield
 
 

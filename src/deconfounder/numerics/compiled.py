@@ -81,6 +81,11 @@ def exponential(power: float) -> float:
     return value
 
 
+@kernel
+def logistic(predictor: float) -> float:
+    return 1 / (1 + exponential(-float(predictor)))
+
+
 @inlined
 def take_logs(products: Floats) -> float:
     """The sum of the logarithms of running products, which then start again from one."""

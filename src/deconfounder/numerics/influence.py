@@ -53,12 +53,12 @@ class Solution:
 class RowBlock:
     """Some or all of a regression's rows, multiplied by their root weights."""
 
-    rows: Ints  # their places in the table
     basis: Floats  # of the design, and orthonormal over the whole table
     influence: Floats  # (rows, regressors): a slope is its column times the outcome
     leverage: Floats
     residuals: Floats  # (rows, outcomes)
     weights: Floats | None
+    rows: Ints | None = None  # their places in the table, unless they are all of it
 
     def has_high_leverage(self, solution: Solution) -> Bools:
         """In the whole design, or on one slope. Each is judged against the average row too, since
@@ -80,28 +80,30 @@ class Unusual:
     leverage: Floats
     residuals: Floats  # (rows, outcomes)
     is_outlier: Bools  # the same
-    is_levered: Bools
+    is_high_leverage: Bools
     basis: Floats  # of the design
 
     @classmethod
-    def among(cls, solution: Solution, block: RowBlock, is_levered: Bools, is_far: Bools) -> Self:
+    def among(
+        cls, solution: Solution, block: RowBlock, is_high_leverage: Bools, is_far: Bools
+    ) -> Self:
         """The rows of high leverage, and those with a residual over the outlier limit."""
-        at, variance = np.flatnonzero(is_levered | is_far), solution.sd**2
+        at, variance = np.flatnonzero(is_high_leverage | is_far), solution.sd**2
         left = np.maximum(1 - block.leverage[at], _EXACT)[:, None]
         squares = block.residuals[at] ** 2 / left
         pull = solution.largest_share(block.influence[at])[:, None] / left
         matters = _STANDS_OUT * pull * squares > variance
         matters |= MOST_DELETED * squares > solution.df * variance
         is_outlier = matters & (squares > solution.outlier_limit * variance)
-        kept = is_levered[at] | is_outlier.any(axis=1)
+        kept = is_high_leverage[at] | is_outlier.any(axis=1)
         at = at[kept]
         return cls(
-            rows=block.rows[at],
+            rows=at if block.rows is None else block.rows[at],
             influence=block.influence[at],
             leverage=block.leverage[at],
             residuals=block.residuals[at],
             is_outlier=is_outlier[kept],
-            is_levered=is_levered[at],
+            is_high_leverage=is_high_leverage[at],
             basis=block.basis[at],
         )
 
@@ -125,22 +127,22 @@ def deletion(unusual: Unusual, solution: Solution, taken_out: Projection | None)
     lengths, sd, df = solution.lengths, solution.sd, solution.df
     influence, residuals = unusual.influence, unusual.residuals
     left = np.maximum(1 - unusual.leverage, _EXACT)
-    urgency = solution.largest_share(influence) / left
-    levered = np.flatnonzero(unusual.is_levered)
-    levered = levered[np.argsort(-urgency[levered], kind="stable")[:MOST_DELETED]]
+    priority = solution.largest_share(influence) / left
+    deleted = np.flatnonzero(unusual.is_high_leverage)
+    deleted = deleted[np.argsort(-priority[deleted], kind="stable")[:MOST_DELETED]]
     is_alone = unusual.is_outlier.copy()
-    is_alone[levered] = False
+    is_alone[deleted] = False
     # How far each row is from what the others predict for it.
     errors = np.where(is_alone, residuals / left[:, None], 0.0)
     gain = (influence**2 / left[:, None]).T @ is_alone
     lost = is_alone.sum(axis=0)
-    if len(levered):
-        rows, basis = unusual.rows[levered], unusual.basis[levered]
+    if len(deleted):
+        rows, basis = unusual.rows[deleted], unusual.basis[deleted]
         rest = taken_out.left_between(rows) if taken_out else np.eye(len(rows))
         values, axes = np.linalg.eigh(rest - basis @ basis.T)
         root = axes[:, values > _EXACT] / np.sqrt(values[values > _EXACT])
-        errors[levered] = root @ (root.T @ residuals[levered])
-        gain += ((root.T @ influence[levered]) ** 2).sum(axis=0)[:, None]
+        errors[deleted] = root @ (root.T @ residuals[deleted])
+        gain += ((root.T @ influence[deleted]) ** 2).sum(axis=0)[:, None]
         lost += root.shape[1]
     squares = np.maximum(df * sd**2 - (errors * residuals).sum(axis=0), 0)
     variance = squares / np.maximum(df - lost, 1)

@@ -35,7 +35,7 @@ def _words(load: Callable[[slice], tuple[Any, ...]], span: slice) -> Ints:
     return load(span)[0]
 
 
-def _survey(
+def _read_block(
     load: Callable[[slice], tuple[Any, ...]], keep: bool, key: str | None, span: slice
 ) -> tuple[Block, Ints, Bools]:
     """With a ``key``, the block stays with whichever process reads it."""
@@ -43,8 +43,8 @@ def _survey(
     mean = counts @ np.arange(3) / np.maximum(counts.sum(axis=1), 1)
     source = words if keep else partial(_words, load, span)
     if key:
-        block_cache.kept((key, span.start), lambda: words)
-        source = partial(block_cache.kept, (key, span.start), source)
+        block_cache.cached((key, span.start), lambda: words)
+        source = partial(block_cache.cached, (key, span.start), source)
     return Block(span=span, mean=mean, source=source), counts, flipped
 
 
@@ -76,7 +76,9 @@ def _chosen(words: Ints, mean: Floats, chosen: Bools, *, n_people: int, centred:
     return np.where(shifted > 0, shifted - 1, np.nan)
 
 
-def _here(function: Callable[[Any], Any], blocks: list[Any], summed: bool = False) -> Iterator[Any]:
+def _locally(
+    function: Callable[[Any], Any], blocks: list[Any], summed: bool = False
+) -> Iterator[Any]:
     return each_block(function, blocks)
 
 
@@ -102,13 +104,13 @@ class PackedMatrix:
         load = partial(_load, rows, people, shape[0])
         # Genotypes that are in this process's memory cost more to send than to multiply.
         is_remote = cluster.is_distributed() and not isinstance(rows, HeldRows)
-        self._map: Callable[..., Iterable[Any]] = cluster.each_anywhere if is_remote else _here
+        self._map: Callable[..., Iterable[Any]] = cluster.each_anywhere if is_remote else _locally
         keep = not is_remote and self.n_people * self.n_variants / 4 <= block_cache.MOST_KEPT
-        survey = partial(_survey, load, keep, secrets.token_hex() if is_remote else None)
+        read = partial(_read_block, load, keep, secrets.token_hex() if is_remote else None)
         count = -(-self.n_variants // _BLOCK_VARIANTS)
         edges = np.linspace(0, self.n_variants, count + count % 2 * (count > 1) + 1).astype(int)
         spans = list(map(slice, edges[:-1].tolist(), edges[1:].tolist()))
-        blocks, counts, flipped = zip(*self._map(survey, spans), strict=True)
+        blocks, counts, flipped = zip(*self._map(read, spans), strict=True)
         self.blocks: tuple[Block, ...] = blocks
         self.counts, self.flipped = np.vstack(counts), np.concatenate(flipped)
         self.called = self.counts.sum(axis=1)

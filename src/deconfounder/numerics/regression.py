@@ -67,15 +67,15 @@ class Slopes:
         """From the totals over all blocks. ``taken_out`` is any design that their basis lacks."""
         estimate, sd, df, unusual = solution.estimate, solution.sd, solution.df, rows.unusual
         classical, variance = np.outer(solution.lengths, sd), rows.variance
-        pooled = np.outer(rows.shares[0], sd**2 * df / max(rows.room, 1e-300))
+        pooled = np.outer(rows.shares[0], sd**2 * df / max(rows.residual_weight, 1e-300))
         informing = (rows.shares[0] ** 2 / rows.shares[1])[:, None]
         # Unequal weights are allowed for by the pooled error, and need not cost degrees of freedom.
-        steady = (rows.masses[0] ** 2 / rows.masses[1])[:, None]
+        df_count = (rows.masses[0] ** 2 / rows.masses[1])[:, None]
         if clusters:
             *own, ones = clusters
             variance = np.array([each.variance(sd) for each in own])
             pooled = np.maximum(pooled, [each.pooled_variance(ones) for each in own])
-            informing = steady = np.array([each.informing(ones, sd) for each in own])
+            informing = df_count = np.array([each.informing(ones, sd) for each in own])
         without, widened = np.full(estimate.shape, np.nan), np.zeros(estimate.shape)
         carriers, bounding = np.full((*estimate.shape, MOST_NAMED), -1), classical
         if len(unusual.rows):
@@ -85,17 +85,19 @@ class Slopes:
             chance = np.max([2 * rest.se, 3 * rest.shift_sd, np.sqrt(variance) / 2], axis=0)
             is_moved = (size > chance) | (4 * rest.se < classical)
             # or give most of its precision. A rare category's do too, but leave no crowd behind.
-            crowd = (rows.ordinary_shares[0] ** 2 / (rows.ordinary_shares[1] + 1e-300))[:, None]
-            is_propped = (rest.se > 2 * classical) & (crowd > CROWD)
-            is_carried = is_moved | is_propped
-            without[is_carried] = (estimate - rest.shift)[is_carried]
-            widened[is_carried] = (rest.se + size / critical_t(df, 0.95))[is_carried]
-            bounding = np.where(is_propped, rest.se, classical)
-            is_heavy = ~is_moved & (is_propped | ((informing < FEW) & (not clusters)))
+            n_ordinary = (rows.ordinary_shares[0] ** 2 / (rows.ordinary_shares[1] + 1e-300))[
+                :, None
+            ]
+            is_overprecise = (rest.se > 2 * classical) & (n_ordinary > CROWD)
+            is_influenced = is_moved | is_overprecise
+            without[is_influenced] = (estimate - rest.shift)[is_influenced]
+            widened[is_influenced] = (rest.se + size / critical_t(df, 0.95))[is_influenced]
+            bounding = np.where(is_overprecise, rest.se, classical)
+            is_heavy = ~is_moved & (is_overprecise | ((informing < FEW) & (not clusters)))
             masses = unusual.influence.T[np.nonzero(is_heavy)[0]] ** 2
-            carriers[is_heavy] = leading_rows(unusual.rows, masses * unusual.is_levered)
+            carriers[is_heavy] = leading_rows(unusual.rows, masses * unusual.is_high_leverage)
             carriers[is_moved] = leading_rows(unusual.rows, rest.parts[is_moved])
-            steady = steady if clusters else np.where(is_propped, crowd, steady)
+            df_count = df_count if clusters else np.where(is_overprecise, n_ordinary, df_count)
 
         def per_effect(values: Floats | float) -> Floats:
             return np.broadcast_to(values, estimate.shape).astype(float).ravel()
@@ -105,7 +107,7 @@ class Slopes:
             classical=per_effect(classical),
             robust=per_effect(np.sqrt(variance)),
             df=per_effect(df),
-            robust_df=per_effect(np.clip(steady - 1, 1, df)),
+            robust_df=per_effect(np.clip(df_count - 1, 1, df)),
             residual_sd=per_effect(sd),
             n_rows=per_effect(solution.count),
             informing=per_effect(informing),
@@ -191,7 +193,6 @@ def regress(
         estimate=estimate, lengths=np.sqrt(squared_norms(inverse)), sd=sd, df=df, count=count
     )
     block = RowBlock(
-        rows=np.arange(count),
         basis=basis,
         influence=(inverse @ basis.T).T,
         leverage=projection.leverage + squared_norms(basis),

@@ -31,7 +31,7 @@ class RowSums:
     shares: Floats
     ordinary_shares: Floats  # the same, without the rows of high leverage
     masses: Floats  # the same, of their squared influence alone
-    room: float  # the weight that the fit leaves
+    residual_weight: float  # the weight that the fit leaves
     unusual: Unusual
 
     @classmethod
@@ -51,16 +51,18 @@ class RowSums:
 
         groups = spans(len(limit), len(left), 1 << 18)
         variance, is_far = zip(*mapped(of_outcomes, groups), strict=True)
-        is_levered = block.has_high_leverage(solution)
+        is_high_leverage = block.has_high_leverage(solution)
         shares = mass if weights is None else mass * weights
         of_all = totals(shares)
         return cls(
             variance=np.hstack(variance) + np.outer(mass[:, exact].sum(axis=1), solution.sd**2),
             shares=of_all,
-            ordinary_shares=totals(shares[:, ~is_levered]) if is_levered.any() else of_all,
+            ordinary_shares=totals(shares[:, ~is_high_leverage])
+            if is_high_leverage.any()
+            else of_all,
             masses=of_all if weights is None else totals(mass),
-            room=float(left.sum() if weights is None else weights @ left),
-            unusual=Unusual.among(solution, block, is_levered, np.any(is_far, axis=0)),
+            residual_weight=float(left.sum() if weights is None else weights @ left),
+            unusual=Unusual.among(solution, block, is_high_leverage, np.any(is_far, axis=0)),
         )
 
     def __add__(self, other: Self) -> Self:

@@ -8,7 +8,8 @@ from scipy.sparse import csr_array
 from scipy.sparse.linalg import lsqr
 
 from deconfounder.numerics.arrays import Floats, Ints
-from deconfounder.numerics.balancing import simplex_weights, tilted_weights
+from deconfounder.numerics.balancing import tilted_weights
+from deconfounder.panels.simplex import simplex_weights
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,6 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from deconfounder.numerics.arrays import Bools, Floats, Ints
-from deconfounder.numerics.balancing import simplex_weights
 from deconfounder.panels.estimators import (
     Design,
     Estimator,
@@ -18,6 +17,7 @@ from deconfounder.panels.estimators import (
     ridge_corrected,
     synthetic_did,
 )
+from deconfounder.panels.simplex import simplex_weights
 
 DRAWS = 100
 _MOST_SINGLE_PLACEBOS = 500

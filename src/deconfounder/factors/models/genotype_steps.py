@@ -10,8 +10,7 @@ import numpy as np
 
 from deconfounder.numerics import packed
 from deconfounder.numerics.arrays import Bools, Floats, Ints
-from deconfounder.numerics.compiled import kernel, take_logs
-from deconfounder.numerics.variant_regression import logistic
+from deconfounder.numerics.compiled import kernel, logistic, take_logs
 
 LEAST = 1e-5
 # In one step a share or frequency may lose all but this part of its distance from a limit.

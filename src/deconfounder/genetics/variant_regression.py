@@ -10,8 +10,8 @@ from deconfounder.numerics.compiled import (
     assign,
     cholesky,
     dot,
-    exponential,
     kernel,
+    logistic,
     solve_lower,
     solve_upper,
 )
@@ -60,11 +60,6 @@ def each_without_missing(
 ) -> None:
     for j in which:
         without_missing(words, j, columns, rank, products[j], out[j])
-
-
-@kernel
-def logistic(predictor: float) -> float:
-    return 1 / (1 + exponential(-float(predictor)))
 
 
 @kernel
