@@ -295,7 +295,7 @@ def test_fifty_causes_of_twenty_rows_say_that_they_are_regularised():
     simulation = dc.simulate.many_causes(20, n_causes=50)
     result = dc.many_causes(simulation.data, **simulation.roles)
     assert "Least squares cannot separate 50 causes in 20 rows" in words(result)
-    assert result.effects["naive_se"].between(0.1, np.inf, "neither").all()
+    assert result.effects["naive_se"].between(0.1, 2).all()
 
 
 def test_identical_causes_are_both_named():

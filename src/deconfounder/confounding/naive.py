@@ -158,11 +158,11 @@ def regress_outcomes(study: Study, role: str) -> OutcomeRegressions:
         slopes.append(replace(fit.slopes, carriers=carriers))
         np.divide(fit.residuals, fit.slopes.residual_sd, out=fit.residuals)
         if is_whole:
-            residuals = fit.residuals
+            residuals, leverage = fit.residuals, fit.leverage
         else:
             residuals[:, columns] = np.nan
             residuals[cells] = fit.residuals
-        leverage[rows] = np.maximum(leverage[rows], fit.leverage)
+            leverage[rows] = np.maximum(leverage[rows], fit.leverage)
         patterns.append((columns, rows, fit.influence))
     held = Slopes.gathered(slopes, [columns for columns, _, _ in patterns])
     whole = study.slopes(study.names["treatment"], names, held)

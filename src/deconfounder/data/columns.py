@@ -17,6 +17,7 @@ from deconfounder.wording import counted, listed
 _ANSWERS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _UNTREATED = re.compile(r"control|placebo|untreated|unexposed|comparison|^(not?|none)\b", re.I)
 _DECLARE = "If they mean that a value is missing, list them in `missing`."
+_NUMBER_TYPES = {"integer", "floating", "mixed-integer-float", "decimal"}
 LARGEST_VALUE = 1e30
 _DECORATED = "[<>=~\u2264\u2265$\u20ac\u00a3 ]*[-+]?[\\d.,]+ ?[%$\u20ac\u00a3]?"
 
@@ -72,9 +73,8 @@ def _text_as_numbers(column: pd.Series) -> Floats:
 
 def numbers(frame: pd.DataFrame, names: Sequence[Name], allow_empty: bool = False) -> Floats:
     """The columns as a new (rows, columns) array of floats, with NaN where missing."""
-    part = frame.iloc[
-        :, frame.columns.get_indexer(pd.Index(names, dtype=object, tupleize_cols=False))
-    ]
+    wanted = pd.Index(names, dtype=object, tupleize_cols=False)
+    part = frame.iloc[:, frame.columns.get_indexer(wanted)]
     numeric = np.array([_is_numeric(dtype) for dtype in part.dtypes], dtype=bool)
     if numeric.all():
         values = np.asfortranarray(part.to_numpy(float, copy=True, na_value=np.nan))
@@ -157,12 +157,7 @@ def is_categorical(column: pd.Series) -> bool:
         return False
     if isinstance(column.dtype, pd.CategoricalDtype) or column.dtype.kind in "Mm":
         return True
-    if pd.api.types.infer_dtype(column) in {
-        "integer",
-        "floating",
-        "mixed-integer-float",
-        "decimal",
-    }:
+    if pd.api.types.infer_dtype(column) in _NUMBER_TYPES:
         return False
     distinct = column.drop_duplicates()
     values, stray = _parsed(distinct)

@@ -154,7 +154,7 @@ def as_they_are(name: Name) -> str:
 
 
 class Encoder:
-    """Reads the columns first, so that rows with gaps are settled before anything is expanded."""
+    """Reads the columns first, so that rows with gaps are known before anything is expanded."""
 
     def __init__(
         self,
@@ -168,18 +168,14 @@ class Encoder:
         self.levels = known or {}
         self.notes: list[str] = []
         for name in dict.fromkeys(wanted.names):
-            if not self.is_part and name in wanted.forced:
-                self.levels[name] = columns.codes(frame[name])
-            elif not self.is_part and columns.is_categorical(frame[name]):
-                self.levels[name] = columns.codes(frame[name])
-                self.notes += near_duplicates(name, self.levels[name][1], as_they_are(name))
-            is_number = frame[name].dtype.kind in "biuf" and (
-                not self.is_part or name in wanted.plain
-            )
+            column, is_forced = frame[name], name in wanted.forced
+            if not self.is_part and (is_forced or columns.is_categorical(column)):
+                self.levels[name] = columns.codes(column)
+                if not is_forced:
+                    self.notes += near_duplicates(name, self.levels[name][1], as_they_are(name))
+            is_number = column.dtype.kind in "biuf" and (not self.is_part or name in wanted.plain)
             if name not in self.levels or is_number:
-                self.values[name] = columns.numbers(frame[name].to_frame(), [name], self.is_part)[
-                    :, 0
-                ]
+                self.values[name] = columns.numbers(column.to_frame(), [name], self.is_part)[:, 0]
 
     @property
     def measured(self) -> dict[Name, Floats]:

@@ -41,9 +41,8 @@ def _is_code(values: Any, codes: Collection[float | str]) -> Bools:
     text = pd.Series(values, dtype=object).astype("string").str.strip()
     numbers = pd.to_numeric(text.str.replace(",", "."), errors="coerce").astype(float)
     behind = [isinstance(value, ValueLabel) and value.code in codes for value in values]
-    return (text.astype(object).isin(codes) | numbers.isin(codes)).to_numpy() | np.array(
-        behind, dtype=bool
-    )
+    is_match = text.astype(object).isin(codes) | numbers.isin(codes)
+    return is_match.to_numpy() | np.array(behind, dtype=bool)
 
 
 def _blanked(column: pd.Series, codes: Collection[float | str], is_label: bool) -> pd.Series:

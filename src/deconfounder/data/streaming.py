@@ -341,7 +341,6 @@ def read_moments_or_matrix(data: Any, missing: object) -> tuple[Moments | None, 
     """As ``read_first``, but of a table too large to hold, only its moments."""
     if isinstance(data, np.ndarray | list) or scipy.sparse.issparse(data):
         return None, *read_first(data, missing)
-
     source = open_table(data)
     if not is_streamed(source, len(names := named_columns(source))):
         return None, *read_first(source, missing)

@@ -78,9 +78,7 @@ class Study:
         """How many rows of equal weight would give a mean as well."""
         if self.stream:
             return self.stream.effective_rows
-        return (
-            self.n_rows if self.weights is None else self.n_rows / float(np.mean(self.weights**2))
-        )
+        return self.n_rows / (1 if self.weights is None else float(np.mean(self.weights**2)))
 
     @property
     def prevalence(self) -> float | None:
@@ -118,10 +116,9 @@ class Study:
     def row_names(self, positions: Ints) -> str:
         """A frame's rows by their labels, and a file's by their numbers."""
         noun = "rows" if len(positions) > 1 else "row"
-        if self.stream or self.is_file:
-            return (
-                f"data {noun} {named(1 + (positions if self.stream else self.labels[positions]))}"
-            )
+        if self.is_sample or self.is_file:
+            numbers = positions if self.is_sample else self.labels[positions]
+            return f"data {noun} {named(1 + numbers)}"
         return f"{noun} {listed(self.labels[positions])}"
 
     @cached_property

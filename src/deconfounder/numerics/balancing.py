@@ -32,9 +32,8 @@ def tilted_weights(
     for _ in range(60):
         if np.linalg.norm(miss) < tolerance:
             return weights, slopes
-        jacobian = (gaps.T * weights) @ (instruments - weights @ instruments) + ridge * np.eye(
-            len(slopes)
-        )
+        jacobian = (gaps.T * weights) @ (instruments - weights @ instruments)
+        jacobian += ridge * np.eye(len(slopes))
         step = -np.linalg.lstsq(jacobian, miss, rcond=1e-13)[0]
         for _ in range(12):
             trial = evaluate(slopes + step)

@@ -48,9 +48,8 @@ class Families:
         # The first rows rule out most columns, which spares a pass over the rest.
         for rows in (values[:100], values):
             inner = rows[:, is_binary]
-            is_binary[is_binary] = ~((inner > low[is_binary]) & (inner < high[is_binary])).any(
-                axis=0
-            )
+            is_between = (inner > low[is_binary]) & (inner < high[is_binary])
+            is_binary[is_binary] = ~is_between.any(axis=0)
             is_count[is_count] = ~(rows[:, is_count] > np.floor(rows[:, is_count])).any(axis=0)
         trials: Ints = np.select(
             [is_binary, is_count & (high == 2), is_count & (variance > 0.8 * mean)],

@@ -6,7 +6,7 @@ read in parts is solved from its moments, and has a block for each part.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 import numpy as np
@@ -122,13 +122,11 @@ class Slopes:
     def gathered(cls, parts: Sequence[Self], places: Sequence[Ints]) -> Self:
         """From those of several regressions, each with the positions of its effects."""
         order = np.argsort(np.concatenate(places))
-        names = (field.name for field in fields(cls) if field.name != "score_root")
-        return cls(
-            **{n: np.concatenate([getattr(part, n) for part in parts])[order] for n in names}
-        )
+        names = vars(parts[0]).keys() - {"score_root"}
+        return cls(**{n: np.concatenate([vars(part)[n] for part in parts])[order] for n in names})
 
     def first(self, count: int) -> Self:
-        names = (field.name for field in fields(self) if field.name != "score_root")
+        names = vars(self).keys() - {"score_root"}
         return replace(self, **{name: getattr(self, name)[:count] for name in names})
 
     def divided(self, scale: Floats) -> Self:

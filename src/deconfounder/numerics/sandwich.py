@@ -6,7 +6,7 @@ weight.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -44,7 +44,9 @@ class RowSums:
         def of_outcomes(span: slice) -> tuple[Floats, Bools]:
             squares = block.residuals[:, span] ** 2
             squares *= correction[:, None]
-            return mass @ squares, (squares > limit[span]).any(axis=1)
+            # Few outcomes have any outlier, and a maximum is the quickest way to tell.
+            suspects = squares.max(axis=0) > limit[span]
+            return mass @ squares, (squares[:, suspects] > limit[span][suspects]).any(axis=1)
 
         def totals(shares: Floats) -> Floats:
             return np.array([shares.sum(axis=1), squared_norms(shares)])
@@ -66,8 +68,7 @@ class RowSums:
         )
 
     def __add__(self, other: Self) -> Self:
-        names = (field.name for field in fields(self))
-        return type(self)(**{name: getattr(self, name) + getattr(other, name) for name in names})
+        return type(self)(**{name: own + getattr(other, name) for name, own in vars(self).items()})
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

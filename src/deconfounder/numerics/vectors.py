@@ -62,22 +62,16 @@ def _pointer(context: Any, builder: Any, kind: Any, lanes: int, array: Any, posi
     return builder.bitcast(builder.gep(first, [position]), vector.as_pointer())
 
 
-def _load(_: Any, array: Any, position: Any) -> Any:
-    """``array.flat[position : position + LANES]``, unchecked."""
+def _loader(lanes: int) -> Any:
+    def load(_: Any, array: Any, position: Any) -> Any:
+        """``array.flat[position : position + lanes]``, unchecked."""
 
-    def emit(context: Any, builder: Any, __: Any, values: Any) -> Any:
-        return builder.load(_pointer(context, builder, array, LANES, *values), align=4)
+        def emit(context: Any, builder: Any, __: Any, values: Any) -> Any:
+            return builder.load(_pointer(context, builder, array, lanes, *values), align=4)
 
-    return _Vector(array.dtype)(array, types.intp), emit
+        return _Vector(array.dtype, lanes)(array, types.intp), emit
 
-
-def _load_wide(_: Any, array: Any, position: Any) -> Any:
-    """The same for ``WIDE`` numbers."""
-
-    def emit(context: Any, builder: Any, __: Any, values: Any) -> Any:
-        return builder.load(_pointer(context, builder, array, WIDE, *values), align=4)
-
-    return _Vector(array.dtype, WIDE)(array, types.intp), emit
+    return load
 
 
 def _store(_: Any, array: Any, position: Any, value: Any) -> Any:
@@ -159,7 +153,9 @@ def _two_bit_numbers(_: Any, bits: Any, centre: Any) -> Any:
     return _Vector(types.float32, WIDE)(types.uint32, types.float32), emit
 
 
-load, load_wide, store, prefetch = map(intrinsic, (_load, _load_wide, _store, _prefetch))
+load, load_wide, store, prefetch = map(
+    intrinsic, (_loader(LANES), _loader(WIDE), _store, _prefetch)
+)
 repeat, add_product, total = map(intrinsic, (_repeat, _add_product, _total))
 two_bit_numbers = intrinsic(_two_bit_numbers)
 
