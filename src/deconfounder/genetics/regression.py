@@ -16,6 +16,9 @@ from deconfounder.numerics.variant_regression import (
     each_without_missing,
     logistic_regressions,
 )
+from deconfounder.numerics import packed
+from deconfounder.numerics.arrays import Bools, Floats, Ints, squared_norms
+from deconfounder.numerics.glm import GlmFit, fit_glm
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -58,10 +58,9 @@ def fit_outcomes(
     index = labels(study.names["outcomes"], "outcome")
     outcomes = study.values["outcomes"]
     spread = study.spread("outcomes")
+    regressions = regress_outcomes(study, "outcomes")
     if standardize:
         outcomes /= spread
-    regressions = regress_outcomes(study, "outcomes")
-    if standardize and study.stream:
         regressions = replace(regressions, slopes=regressions.slopes.divided(spread))
     slopes = regressions.slopes
     standard_errors = choose_errors(study, slopes, errors, index)
@@ -128,7 +127,7 @@ def _choose_rank(
     # Importance sampling leaves out one row of an exact posterior, not a cluster or a weight.
     is_exact = (
         (study.weights is None or not np.ptp(study.weights))
-        and study.stream is None
+        and not study.is_sample
         and study.clusters is None
         and structure.sample.incomplete.mean() <= 0.1
     )
