@@ -111,7 +111,7 @@ def _search(study: Study, sample: Sample, linear_rank: int, seed: int) -> Search
         return Search(outcome="no_factor")
     if is_real and comparison.looks_normal(sample.rows, min(max(linear_rank, 2), 8)):
         return Search(outcome="normal")
-    is_plain = study.stream is None and not study.covariates.groupings
+    is_plain = not study.is_sample and not study.covariates.groupings
     if not (
         is_plain
         and COMPARED_ROWS[0] <= study.n_rows <= COMPARED_ROWS[1]

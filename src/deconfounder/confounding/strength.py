@@ -10,7 +10,6 @@ from deconfounder.confounding.benchmarks import (
     benchmark_members,
     group_name,
     measure_benchmarks,
-    prevalence_of,
 )
 from deconfounder.confounding.scales import odds_to_r2, r2_to_odds, radius_to_r2, squared_radius
 from deconfounder.data.arguments import number
@@ -59,7 +58,7 @@ class Scale:
     def of(cls, study: Study, benchmark: object, outcome: Floats | None = None) -> Self:
         frame, strongest, redundant = measure_benchmarks(study, benchmark, outcome)
         return cls(
-            prevalence=prevalence_of(study),
+            prevalence=study.prevalence,
             benchmarks=frame,
             strongest=strongest,
             redundant=redundant,

@@ -8,10 +8,7 @@ import numpy as np
 
 from deconfounder.genetics.p_values import normal_log_p, saddlepoint_log_p, student_log_p
 from deconfounder.genetics.reading.genotypes import Cohort
-from deconfounder.numerics import packed
-from deconfounder.numerics.arrays import Bools, Floats, Ints, squared_norms
-from deconfounder.numerics.glm import GlmFit, fit_glm
-from deconfounder.numerics.variant_regression import (
+from deconfounder.genetics.variant_regression import (
     RIDGE,
     each_without_missing,
     logistic_regressions,

@@ -51,7 +51,7 @@ def _eigenpairs(
         gaps = values[:most] - values[1 : most + 1]
         # Values that have not converged come in clusters, with gaps that the matrix does not have.
         before, found = found, eigenvalue_gap_rank(values, gaps > 4 * residuals[:most])
-        is_crowded = np.sum(values[found:] > 1.2 * noise_edge) > LANES // 2
+        is_crowded = np.sum(values[found:] > 1.2 * noise_edge) > PANEL_WIDTH // 2
         has_converged = found == before and np.all(residuals[:found] < 1e-3 * values[:found])
         # Components in the noise converge slowly, and any that explain as much serve as well.
         has_asked = (

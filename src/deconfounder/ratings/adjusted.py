@@ -20,7 +20,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 from deconfounder.numerics.arrays import Bools, Floats
 from deconfounder.numerics.blocks import map_blocks
 from deconfounder.numerics.cells import Cells
-from deconfounder.numerics.short_vectors import table
+from deconfounder.numerics.vectors import table
 from deconfounder.ratings.exposure import ExposureModel
 from deconfounder.ratings.row_ridge import descend
 from deconfounder.ratings.scores import FLOOR, Product, Scores

@@ -16,7 +16,7 @@ from deconfounder.factors.models.poisson import SHAPE
 from deconfounder.factors.models.poisson_steps import Gamma, Side
 from deconfounder.numerics.arrays import Floats
 from deconfounder.numerics.cells import Cells, Counts
-from deconfounder.numerics.short_vectors import table
+from deconfounder.numerics.vectors import table
 from deconfounder.ratings.exposure import ExposureModel, fit_exposure
 from deconfounder.ratings.metrics import ndcg
 from deconfounder.ratings.row_ridge import descend, products

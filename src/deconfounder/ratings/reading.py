@@ -17,8 +17,10 @@ from deconfounder.data.sources import of_frame
 from deconfounder.data.tables import open_table
 from deconfounder.errors import InputError
 from deconfounder.numerics.arrays import Bools, Floats, Ints
-from deconfounder.numerics.cells import Cells, content_order, sorted_by, twin_columns
+from deconfounder.numerics.cells import Cells, sorted_by
+from deconfounder.ratings.hashing import content_order, twin_columns
 from deconfounder.ratings.ids import extended, identifiers, locate, require_present, require_shared
+from deconfounder.ratings.movielens import SYNONYMS, distributed_log
 from deconfounder.wording import counted, listed
 
 MOST_ROWS = 2_000_000_000  # positions are 32-bit

@@ -90,7 +90,7 @@ def _page(fit: CausesFit, found: Findings, options: Options, method: Method) -> 
             found.confounding,
             all_rows.values["causes"],
             fit.index,
-            None if study.stream else all_rows.labels,
+            None if study.is_sample else all_rows.labels,
         ),
     )
 

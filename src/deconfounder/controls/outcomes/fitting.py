@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from deconfounder.confounding.benchmarks import prevalence_of
 from deconfounder.confounding.naive import StandardErrors, choose_errors, labels, regress_outcomes
 from deconfounder.controls.outcomes.balance import Balance, is_unbalanced, measure_balance
 from deconfounder.controls.outcomes.effects import (
@@ -38,7 +37,7 @@ class ControlsFit:
 
 
 def _rows(study: Study) -> TwoGroups:
-    if prevalence_of(study) is None:
+    if study.prevalence is None:
         raise InputError(
             f"Treatment {study.names['treatment'][0]!r} must have two values. For a dose, use "
             "`many_outcomes` with the controls as nulls."
