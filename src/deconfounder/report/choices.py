@@ -21,6 +21,7 @@ class Choices:
     rank: Choice | None = None
     errors: Choice | None = None
     weights: Choice | None = None
+    adjustment: Choice | None = None
     inference: Choice | None = None
     strength: Choice | None = None
 

@@ -70,16 +70,16 @@ def choices_page(fit: ControlsFit, model: Any, adjustment: str, published: bool)
     if (rank := page.choices.rank) and (used != found.rank or not is_linear(family)):
         finding = f"A linear model of the controls finds {counted(found.rank, 'factor')}"
         rank = Choice(used, f"{finding}, and this is the nearest rank that the analysis can use.")
-    weights = Choice("regression", "That is the `adjustment` for a continuous outcome.")
+    adjusted = Choice("regression", "That suits a continuous outcome.")
     if published:
-        weights = Choice("regression", "That is the published method's default `adjustment`.")
+        adjusted = Choice("regression", "That is the published method's default.")
     elif fit.is_weighted:
-        weights = Choice("weighting", "That is the `adjustment` for a binary or count outcome.")
+        adjusted = Choice("weighting", "That suits a binary or count outcome.")
     linear = Choice("factor_analysis", "Controls get a linear model unless another is named.")
     choices = Choices(
         model=linear if family is None else None,
         rank=rank,
-        weights=weights if adjustment == "auto" else None,
+        adjustment=adjusted if adjustment == "auto" else None,
     )
     return replace(page if is_linear(family) else Page(), choices=choices)
 
