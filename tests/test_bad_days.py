@@ -50,6 +50,7 @@ def test_oversized_requests_are_refused_under_a_two_gigabyte_cap():
     code = """
         import resource
         resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))
+        from dataclasses import is_dataclass
         import numpy as np, pandas as pd, pytest, scipy.sparse
         import deconfounder as dc
         from support import ANALYSES, survey
@@ -78,7 +79,10 @@ def test_oversized_requests_are_refused_under_a_two_gigabyte_cap():
         refused("10,000", dc.gwas, genomes.genotypes, genomes.phenotype, rank=10_000)
         refused("10,?000", dc.recommender, dc.simulate.ratings(50, 50).data, rank=10_000)
         counts = np.random.default_rng(0).integers(3, size=(50, 200))
-        for family in dc.factors.BY_NAME.values():
+        exported = [getattr(dc.factors, name) for name in dc.factors.__all__]
+        families = [kind for kind in exported if is_dataclass(kind) and hasattr(kind, "fit")]
+        assert len(families) >= 8
+        for family in families:
             refused("10,?000", lambda: family(rank=10_000).fit(counts))
         huge = scipy.sparse.eye_array(1_000_000, format="csr")
         refused("limit", dc.factors.FactorAnalysis(rank=2).fit, huge)
