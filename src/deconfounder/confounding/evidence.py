@@ -10,10 +10,15 @@ from scipy.linalg.lapack import dpstrf
 from scipy.special import stdtrit
 
 from deconfounder.confounding import geometry
-from deconfounder.confounding.geometry import Draws, LeastConfounding, Region
+from deconfounder.confounding.geometry import Draws, LeastConfounding, MomentRegion, Region
 from deconfounder.numerics.arrays import Bools, Floats, Ints, matrix_power, signs, squared_norms
 from deconfounder.numerics.blocks import map_blocks, spans
 from deconfounder.numerics.projection import correlation_of, unit_columns
+
+# With more effects the posterior and the bounds are close to normal, and sampling them is slow.
+MOST_SAMPLED_EFFECTS = 300
+# More would hardly narrow the bounds, and each is drawn with all of its loadings.
+_MOST_NULLS = 500
 
 
 @lru_cache(maxsize=256)
@@ -100,7 +105,7 @@ class Evidence:
         return Draws(naive, loadings, private, scale, error, shock)
 
     def least_confounding(self, nulls: Ints) -> LeastConfounding:
-        nulls = np.sort(nulls)
+        nulls = np.sort(nulls)[:: -(-len(nulls) // _MOST_NULLS) or 1]
         # A null whose whole residual may be confounding says almost nothing about the rest.
         nulls = nulls[~self.whole_residual[nulls] | (np.cumsum(self.whole_residual[nulls]) <= 50)]
         # With no loadings, nothing says how a null's confounding bears on any other effect.
@@ -113,13 +118,43 @@ class Evidence:
         own_error = self.se[nulls] * np.sqrt(share * df / (df - 2))
         return geometry.least_confounding(self.draws(nulls, jointly=True), own_error)
 
+    def _moments(self, least: LeastConfounding, rows: Ints) -> MomentRegion:
+        shared, _, _, scale = self._noise
+        loadings, error, se = self.loadings[0], self.loading_error[rows], self.se[rows]
+        centre, variance, length = self.naive[rows], se**2, squared_norms(loadings)[rows]
+        private, is_free = (self.remainder[0] * self.whole_residual)[rows], True
+        if least.fixed.size:
+            # The nulls' shift follows the errors that they share with the others, and cancels them.
+            loadings, shift = loadings[rows], scale * least.shift
+            weights = np.hstack([(self.error_root[:, rows] * se).T, -loadings])
+            covariance = np.cov(np.hstack([shared, shift]).T)
+            centre = centre - loadings @ shift.mean(axis=0)
+            variance = ((weights @ covariance) * weights).sum(axis=1)
+            variance += (se * self._own_error[rows]) ** 2 + error**2 * squared_norms(shift).mean()
+            is_free = squared_norms(least.fixed).min() < 1 - 1e-9
+            fixed = (least.fixed @ least.fixed.mT).mean(axis=0)
+            length = np.maximum(length - ((loadings @ fixed) * loadings).sum(axis=1), 0) * is_free
+        squares = length + private**2
+        # Only the shared part of the bias has an error.
+        doubt = (self.scale_error**2 * length + error**2 * is_free) * length / (squares + 1e-300)
+        return MomentRegion(
+            centre=centre,
+            variance=variance,
+            max_bias=np.sqrt(squares if self.rank else squares + 4 * error**2),
+            bias_variance=doubt,
+            df=self.df[rows],
+            min_squared_radius=least.min_squared_radius,
+        )
+
     def summarise(
         self,
         least: LeastConfounding,
-        statistics: Callable[[Region], tuple[Floats, ...]],
+        statistics: Callable[[Region | MomentRegion], tuple[Floats, ...]],
         rows: Ints,
     ) -> Floats:
         """Stack statistics of each effect's region, a block of effects at a time."""
+        if len(self.naive) > MOST_SAMPLED_EFFECTS and len(self.loadings) == 1:
+            return np.array(statistics(self._moments(least, rows)))
 
         def of_block(span: slice) -> Floats:
             draws = self.draws(rows[span], alone=not least.fixed.size)
@@ -135,7 +170,7 @@ class Evidence:
     ) -> Floats:
         """(len(frees), 2, rows): the lower and upper bounds at each free squared radius."""
 
-        def ends(region: Region) -> tuple[Floats, ...]:
+        def ends(region: Region | MomentRegion) -> tuple[Floats, ...]:
             return tuple(end for free in frees for end in region.bounds(free, level))
 
         return self.summarise(least, ends, rows).reshape(len(frees), 2, -1)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from deconfounder.numerics.arrays import Floats, signs, squared_norms
+from deconfounder.numerics.regression import critical_t
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +93,9 @@ class Region:
     max_bias: Floats  # (draws, effects)
     min_squared_radius: Floats  # (draws,)
 
+    def centres(self, shares: Floats) -> Floats:
+        return quantile(self.centre, shares)
+
     def bounds(self, free: Floats | float, level: float) -> tuple[Floats, Floats]:
         radius = np.sqrt(np.reshape(free, (-1, 1)))
         half = self.max_bias * radius
@@ -107,6 +111,40 @@ class Region:
         )
         point, interval = quantile(needed, np.array([0.5, (1 - level) / 2]))
         return point, interval
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class MomentRegion:
+    """The same from means and variances, for when draws of every effect would take too long."""
+
+    centre: Floats  # (effects,)
+    variance: Floats
+    max_bias: Floats
+    bias_variance: Floats
+    df: Floats
+    min_squared_radius: Floats  # (draws,)
+
+    def _critical(self, share: float) -> Floats:
+        return critical_t(self.df, 2 * share - 1)
+
+    def centres(self, shares: Floats) -> Floats:
+        return np.array([self.centre + self._critical(s) * np.sqrt(self.variance) for s in shares])
+
+    def bounds(self, free: Floats | float, level: float) -> tuple[Floats, Floats]:
+        radius = np.sqrt(free)
+        variance = self.variance + self.bias_variance * np.mean(free)
+        sd = np.sqrt(variance + self.max_bias**2 * np.var(radius))
+        half = self.max_bias * np.mean(radius) + self._critical((1 + level) / 2) * sd
+        return self.centre - half, self.centre + half
+
+    def robustness(self, level: float) -> tuple[Floats, Floats]:
+        gap, t = np.abs(self.centre), self._critical((1 + level) / 2)
+        bias = np.maximum(self.max_bias, 1e-12 * gap + 1e-100)
+        # The radius at which a bound is zero is the smaller root of a quadratic.
+        room = np.maximum(gap**2 - t**2 * self.variance, 0)
+        root = np.sqrt(room * self.bias_variance + self.variance * bias**2)
+        least = quantile(self.min_squared_radius, np.array([0.5, (1 - level) / 2]))
+        return least[0] + (gap / bias) ** 2, least[1] + (room / (gap * bias + t * root)) ** 2
 
 
 def region(effects: Draws, least: LeastConfounding) -> Region:

@@ -36,6 +36,8 @@ class BiasModel:
     count: float  # the number of independent rows that the data are worth
     # A limit on the Pareto factor, for when there are effects enough to outweigh its prior.
     most_missed: float = 1.0
+    # If the loadings are on every direction of the residuals, how many of those are factors.
+    n_factors: int | None = None
 
     @property
     def rank(self) -> int:

@@ -6,14 +6,13 @@ import numpy as np
 from scipy.special import expit, stdtr
 
 from deconfounder.confounding import mode, particles
+from deconfounder.confounding.evidence import MOST_SAMPLED_EFFECTS
 from deconfounder.confounding.model import BiasModel, Fit, Prior, Rows
 from deconfounder.numerics.arrays import Bools, Floats, Ints, rounded_off, signs, squared_norms
 from deconfounder.numerics.blocks import map_blocks
 from deconfounder.numerics.regression import critical_t
 from deconfounder.numerics.roots import first_crossing
 
-# With more effects the posterior is close to normal, and sampling it is slow.
-MOST_SAMPLED_EFFECTS = 300
 # Any clear conflict with the nulls overturns these odds. Even ones would let a weak null, which
 # cannot show agreement, widen every interval.
 _ODDS_OF_PATTERN = 0.05
@@ -122,7 +121,8 @@ def average_over_confounding(
     if not (model.rank and prior.limit and model.informative.any()):
         return None
     # The sample's confounding differs from the population's by chance.
-    limit = float((np.sqrt(prior.limit) + np.sqrt(2 * model.rank / model.count)) ** 2)
+    factors = model.n_factors or model.rank
+    limit = float((np.sqrt(prior.limit) + np.sqrt(2 * factors / model.count)) ** 2)
     prior = prior._replace(limit=round(limit, 8))
     rows, order, scale, rotation = _canonical(model, np.isin(range(len(model.naive)), nulls), known)
     rng = np.random.default_rng([seed, 3])
@@ -142,7 +142,7 @@ def average_over_confounding(
     for fit, weight in zip(fits, (chance, 1 - chance), strict=True):
         w, moved = np.broadcast_to(fit.w, fits[0].w.shape), np.zeros(len(fits[0].w), dtype=bool)
         if len(null):
-            spread, own = min(limit, 1) / model.rank, Rows(*(each[null] for each in rows))
+            spread, own = min(limit, 1) / factors, Rows(*(each[null] for each in rows))
             w, moved = _heeding_nulls(w, own, float(np.median(fit.strength)), spread, rng)
         w = w * np.sqrt(limit / np.maximum(squared_norms(w), limit))[:, None]
         unshrunk = moved.sum() * rows.naive - rows.loadings @ (moved @ w)
@@ -183,8 +183,7 @@ def intervals(model: BiasModel, w: Floats, strength: Floats, rows: Ints, level: 
     """
     centres, scales = _components(model, w, strength, rows)
     df, tail, scales = model.df[rows], (1 - level) / 2, scales + 1e-300
-    levels, which = np.unique(df, return_inverse=True)
-    margins = critical_t(levels, level)[which] * scales
+    margins = critical_t(df, level) * scales
 
     def lower_end(sign: float) -> Floats:
         own = sign * centres - margins

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from deconfounder.confounding.evidence import Evidence
-from deconfounder.confounding.geometry import LeastConfounding, Region, quantile
+from deconfounder.confounding.geometry import LeastConfounding, MomentRegion, Region
 from deconfounder.numerics.arrays import Bools, Floats, Ints
 
 
@@ -115,8 +115,8 @@ class Regions:
         """(3, rows): the estimate and interval at the shortest w that explains the nulls."""
         tail = (1 - self.level) / 2
 
-        def statistics(region: Region) -> tuple[Floats, ...]:
-            return tuple(quantile(region.centre, np.array([0.5, tail, 1 - tail])))
+        def statistics(region: Region | MomentRegion) -> tuple[Floats, ...]:
+            return tuple(region.centres(np.array([0.5, tail, 1 - tail])))
 
         return self.evidence.summarise(self.least, statistics, rows)
 

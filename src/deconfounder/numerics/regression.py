@@ -206,4 +206,6 @@ def regress(
 
 def critical_t(df: Floats | float, level: float) -> Floats:
     """The half-width of a two-sided interval, in standard errors."""
-    return stdtrit(df, (1 + level) / 2)
+    # Thousands of effects share a few degrees of freedom, and each quantile is slow to find.
+    levels, which = np.unique(df, return_inverse=True)
+    return stdtrit(levels, (1 + level) / 2)[which].reshape(np.shape(df))[()]

@@ -29,6 +29,18 @@ def has_few_rows(n_columns: int, df: float) -> bool:
     return n_columns > MOST_SAMPLED_COLUMNS and df < 5 * n_columns
 
 
+def against_noise(value: float, mean: float, rows: float, columns: float) -> Dependence:
+    """An eigenvalue against the largest that noise would give (Johnstone 2001).
+
+    ``mean`` is the total of it and the smaller ones, over the rows.
+    """
+    unit, root = mean / columns, np.sqrt(rows) + np.sqrt(columns)
+    scale = unit * root * (rows**-0.5 + columns**-0.5) ** (1 / 3)
+    expected = unit * root**2 + _LARGEST_MEAN * scale
+    p = float(ndtr((expected - value) / (_LARGEST_SD * scale)))
+    return Dependence(eigenvalue=float(value), expected=expected, p=p)
+
+
 def left_out_noise(rows: Floats, scores: Floats, leverage: Floats) -> Floats:
     """What the factors would leave of each row had they been fitted without it, as in HC3.
 
@@ -79,14 +91,9 @@ class Spectrum:
         return Factors(loadings=loadings, noise=noise)
 
     def _left(self, found: _Components, rank: int) -> Dependence:
-        """The next eigenvalue against the largest that noise would give (Johnstone 2001)."""
         rows, columns = max(self.covariance.count - rank, 1), self.size - rank
         rest = (self.covariance.variances / found.noise).sum() - found.values[:rank].sum()
-        unit, root = max(rest, 1e-12) / (rows * columns), np.sqrt(rows) + np.sqrt(columns)
-        scale = unit * root * (rows**-0.5 + columns**-0.5) ** (1 / 3)
-        value, expected = float(found.values[rank]), unit * root**2 + _LARGEST_MEAN * scale
-        p = float(ndtr((expected - value) / (_LARGEST_SD * scale)))
-        return Dependence(eigenvalue=value, expected=expected, p=p)
+        return against_noise(found.values[rank], max(rest, 1e-12) / rows, rows, columns)
 
     def _at(self, rank: int) -> _Components:
         found = self._found

@@ -19,6 +19,7 @@ from deconfounder.numerics.arrays import Bools, Floats, Ints, squared_norms
 
 # With these odds, dense effects and no confounding cost less than twice the naive error.
 _ODDS_OF_NONE = 1.5
+_UNLIMITED = 1e4
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +55,8 @@ class RankEstimates:
         is_null = np.isin(np.arange(len(unidentified)), nulls)
         model = replace(model, informative=(model.informative | is_null) & ~unidentified)
         most = float(squared_radius(DEFAULT_RANGE[1]))
-        limit = max(regions.total, most * strength.is_default)
+        # A few rows can be all but perfectly confounded, which thousands of outcomes can show.
+        limit = max(regions.total, (_UNLIMITED if model.n_factors else most) * strength.is_default)
         prior = Prior(limit, is_odds=True, odds_of_none=_ODDS_OF_NONE)
         posterior = average_over_confounding(model, nulls, prior, evidence.n_draws, evidence.seed)
         if posterior is None:
@@ -90,7 +92,7 @@ class RankEstimates:
         own, model = (np.arange(len(rows)), model) if model else (rows, self.model)
         estimate, df = evidence.naive[rows], evidence.df[rows]
         if model and self.posterior:
-            estimate = estimate - model.loadings[own] @ self.posterior.mean_w
+            estimate = (model.naive - model.loadings @ self.posterior.mean_w)[own]
             ends = intervals(model, self.posterior.w, self.posterior.strength, own, regions.level)
         elif regions.least.fixed.size and (not model or self.unidentified.all()):
             least = regions.at_least_confounding(rows)

@@ -26,6 +26,7 @@ from deconfounder.numerics.regression import Errors
 from deconfounder.outcomes.many.evidence import EvidenceBuilder, RankEvidence
 from deconfounder.outcomes.many.fit import OutcomesFit
 from deconfounder.outcomes.many.residuals import compare_groups, pairwise_correlations
+from deconfounder.outcomes.many.wide import WideOutcomes, is_wide
 from deconfounder.report.progress import announce
 from deconfounder.wording import counted
 
@@ -45,6 +46,15 @@ class OutcomeFindings:
     equal_covariance_p: float
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
+class WideFindings:
+    """The same for far more outcomes than rows."""
+
+    errors: StandardErrors
+    choice: RankChoice
+    loadings: Floats
+
+
 def fit_outcomes(
     study: Study,
     rank: object,
@@ -54,7 +64,10 @@ def fit_outcomes(
     errors: Errors,
     level: float,
     seed: int,
-) -> tuple[OutcomesFit, OutcomeFindings]:
+) -> tuple[OutcomesFit, OutcomeFindings | WideFindings]:
+    if is_wide(study):
+        with blas_for(study.n_rows):
+            return _fit_wide(study, rank, strength, standardize, errors, level, seed)
     index = labels(study.names["outcomes"], "outcome")
     outcomes = study.values["outcomes"]
     spread = study.spread("outcomes")
@@ -116,6 +129,37 @@ def fit_outcomes(
         strength=assumed,
         level=level,
     ), findings
+
+
+def _fit_wide(
+    study: Study,
+    rank: object,
+    strength: tuple[Any, Any, Any, Any],
+    standardize: bool,
+    errors: Errors,
+    level: float,
+    seed: int,
+) -> tuple[OutcomesFit, WideFindings]:
+    index = labels(study.names["outcomes"], "outcome")
+    sizes = f"{counted(len(index), 'outcome')} and {counted(study.n_rows, 'row')}"
+    given = rank_or_auto(rank, max(study.n_rows - study.projection.rank - 3, 0), sizes)
+    wide = WideOutcomes(study, given, standardize)
+    standard_errors = choose_errors(study, wide.slopes, errors, index)
+    scale, used = Scale.of(study, strength[2]), wide.choice.rank
+    asked = study.asked["outcomes"]
+    return OutcomesFit(
+        index=index,
+        rank=used,
+        by_rank={used: wide.evidence(standard_errors, seed)},
+        models={used: wide.model(standard_errors)},
+        asked=None if len(asked) == len(index) else labels(asked, "outcome"),
+        naive_se=standard_errors.naive_se,
+        whole_loading=wide.whole_loading,
+        sd=wide.summary.sd,
+        scale=scale,
+        strength=scale.resolve(*strength),
+        level=level,
+    ), WideFindings(errors=standard_errors, choice=wide.choice, loadings=wide.loadings)
 
 
 def _choose_rank(

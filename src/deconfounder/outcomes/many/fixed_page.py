@@ -1,17 +1,20 @@
 """The parts of the page that no assumption changes: the data, the factors and the residuals."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 from deconfounder.confounding.errors_page import errors_page
 from deconfounder.confounding.strength_page import benchmark_table
 from deconfounder.data.study import Study
-from deconfounder.factors.checks.page import linear_page
+from deconfounder.factors.checks.page import linear_page, loadings_page, rank_page
 from deconfounder.factors.linear.derived_page import derived_sentences
 from deconfounder.numerics.arrays import Floats
 from deconfounder.numerics.blocks import blas_for
 from deconfounder.outcomes.many.fit import OutcomesFit
-from deconfounder.outcomes.many.fitting import OutcomeFindings
+from deconfounder.outcomes.many.fitting import OutcomeFindings, WideFindings
+from deconfounder.report.choices import Choice, Choices
 from deconfounder.report.page import Chart, Page, Table, flagged
 from deconfounder.wording import counted, named, p_value
 
@@ -29,26 +32,33 @@ _DERIVED = "The factors are fitted without them, and their confounding is that o
 _FAILED = "The sampler did not converge at rank {}, so the results there are not known."
 
 
-def fixed_page(study: Study, fit: OutcomesFit, found: OutcomeFindings, standardize: bool) -> Page:
-    index, chosen, counts = fit.index, found.chosen, found.errors.slopes.n_rows
-    short = [
-        f"{index[at]} ({counts[at]:,.0f})" for at in np.flatnonzero(counts < study.n_represented)
-    ]
-    gaps = [f"Outcomes with gaps use the rows that they have: {named(short)}."] if short else []
-    unidentified = named(index[chosen.unidentified])
+def fixed_page(
+    study: Study, fit: OutcomesFit, found: OutcomeFindings | WideFindings, standardize: bool
+) -> Page:
+    index, counts = fit.index, found.errors.slopes.n_rows
+    short = np.flatnonzero(counts < study.n_represented)
+    words = [*(f"{index[at]} ({counts[at]:,.0f})" for at in short[:6]), *short[6:]]
+    gaps = [f"Outcomes with gaps use the rows that they have: {named(words)}."] if words else []
     page = Page(
         title=f"Effects of {study.contrast} on {counted(len(study.asked['outcomes']), 'outcome')}"
         + ", in standard deviations" * bool(standardize),
-        about=(*study.describe(), *gaps, *derived_sentences(found.basis, list(index), _DERIVED)),
-        assumptions=(_LIMITATIONS[chosen.limitation].format(unidentified),)
-        if chosen.limitation
-        else (),
+        about=(*study.describe(), *gaps),
         tables=(benchmark_table(fit.scale.benchmarks),),
     )
+    if isinstance(found, WideFindings):
+        return page.joined(_wide_page(study, fit, found))
+    chosen = found.chosen
+    unidentified = named(index[chosen.unidentified])
     with blas_for(len(index)):
         kept = index[found.basis.kept]
         factors = linear_page(found.structure, found.choice, chosen.diagnostics, kept)
     return page.joined(
+        Page(
+            about=tuple(derived_sentences(found.basis, list(index), _DERIVED)),
+            assumptions=(_LIMITATIONS[chosen.limitation].format(unidentified),)
+            if chosen.limitation
+            else (),
+        ),
         errors_page(study, found.errors, index),
         Page(
             checks=(flagged(_FAILED.format(named(found.failed_ranks))),) * bool(found.failed_ranks)
@@ -56,6 +66,27 @@ def fixed_page(study: Study, fit: OutcomesFit, found: OutcomeFindings, standardi
         factors,
         Page() if found.correlations is None else _correlations(found.correlations, index),
         _group_variances(fit, found.sd_ratios, found.equal_covariance_p),
+    )
+
+
+def _wide_page(study: Study, fit: OutcomesFit, found: WideFindings) -> Page:
+    assert fit.models
+    model, choice = fit.models[fit.rank], found.choice
+    limitation = "incomplete" if choice.incomplete else None if choice.rank else "no_factor"
+    errors = errors_page(study, found.errors, fit.index)
+    sentence = (
+        "Variances are moderated across the outcomes, which gives the tests "
+        f"{np.median(model.df):,.1f} degrees of freedom."
+    )
+    # The estimate has its own rule for unequal variances, so these are least squares' alone.
+    about = errors.about if found.errors.kind != "auto" else ()
+    choices = Choices(errors=Choice("moderated", sentence) if found.errors.is_automatic else None)
+    checks = [f"The estimate uses {counted(model.rank, 'direction')} of the residuals."]
+    return replace(errors, about=(*about, sentence), choices=choices).joined(
+        Page(assumptions=(_LIMITATIONS[limitation],) if limitation else ()),
+        rank_page(choice),
+        Page(checks=tuple(checks) * (model.rank != fit.rank)),
+        loadings_page(found.loadings, fit.index),
     )
 
 
