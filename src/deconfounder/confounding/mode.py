@@ -10,6 +10,7 @@ from scipy.special import logsumexp
 
 from deconfounder.confounding.model import Fit, Prior, Rows
 from deconfounder.numerics.arrays import Bools, Floats, squared_norms
+from deconfounder.numerics.blocks import map_blocks
 
 # The slab is at least this many times the error's variance. A narrower one would take the tails of
 # the errors for effects, and leave their variance too small.
@@ -17,6 +18,8 @@ _LEAST_SLAB = 3.0
 _TEMPERED_STEPS = 20
 # These fix the mixture and w far better than any one effect is known.
 _MOST_ROWS = 20_000
+# And these are enough to find the right mode.
+_SEARCHED_ROWS = 2500
 _SIDES = np.array([[0.0], [1.0], [-1.0]])  # the spike, and the slab about +mu and about -mu
 _SLAB = _SIDES**2
 
@@ -39,6 +42,7 @@ class _Mixture(NamedTuple):
 
 
 class _Summit(NamedTuple):
+    w: Floats
     information: Floats  # with `score`, the normal likelihood of w
     score: Floats
     strength: float
@@ -46,27 +50,37 @@ class _Summit(NamedTuple):
     log_evidence: float  # by Schwarz's criterion
 
 
-def _climb(rows: Rows, limit: float, most_missed: float, parts: Bools) -> _Summit:
+def _thinned(rows: Rows, most: int) -> Rows:
+    kept = rows.null | (np.arange(len(rows.naive)) % -(-len(rows.naive) // most) == 0)
+    return rows if kept.all() else Rows(*(each[kept] for each in rows))
+
+
+def _climb(
+    rows: Rows, limit: float, most_missed: float, parts: Bools, start: _Summit | None = None
+) -> _Summit:
     """``parts`` are those of the mixture that may hold effects."""
     naive, loadings, variance, loading_variance, null = rows
-    w = np.linalg.lstsq(loadings, naive)[0]
+    w = start.w if start else np.linalg.lstsq(loadings, naive)[0]
     rest, doubt = naive - loadings @ w, np.zeros(len(naive))
     rank, length, size = len(w), float(w @ w), float(np.mean(rest**2))
     strength = min(length, limit)
     mixture = _Mixture(parts / parts.sum(), np.copysign(size**0.5, rest.sum()), size)
+    if start:
+        strength, mixture = start.strength, start.mixture
     # Added noise that fades smooths away the poor modes, as in the sampler.
     fading = np.geomspace(size + variance.mean(), np.median(variance) / 20, _TEMPERED_STEPS)
     before = -np.inf
     for step in range(300):
-        extra = fading[step] if step < _TEMPERED_STEPS and parts[0] else 0.0
+        extra = fading[step] if step < _TEMPERED_STEPS and parts[0] and not start else 0.0
         noise = variance + strength * loading_variance
         chances, variances, squares, logs = mixture.weigh(rest, doubt, noise + extra, null)
         precisions = chances / variances
-        sides, weighted = (precisions * _SIDES).sum(axis=0), loadings.T * precisions.sum(axis=0)
+        sides, totals = (precisions * _SIDES).sum(axis=0), precisions.sum(axis=0)
+        weighted = loadings * np.sqrt(totals)[:, None]
         # The mean of the slab is profiled out.
         cross, own = sides @ loadings, precisions[1:].sum() + 1
-        information = weighted @ loadings - np.outer(cross, cross) / own
-        score = weighted @ naive - cross * (sides @ naive) / own
+        information = weighted.T @ weighted - np.outer(cross, cross) / own
+        score = (totals * naive) @ loadings - cross * (sides @ naive) / own
         covariance = np.linalg.inv(information + np.eye(rank) * rank / max(length, 1e-12))
         w = covariance @ score
         rest, length = naive - loadings @ w, w @ w + np.trace(covariance)
@@ -83,7 +97,7 @@ def _climb(rows: Rows, limit: float, most_missed: float, parts: Bools) -> _Summi
         counts = (chances[:, ~null].sum(axis=1, keepdims=True) + 1) * parts
         tau2 = max(tau2, _LEAST_SLAB * float(np.median(noise)) * bool(parts[0]))
         mixture = _Mixture(counts / counts.sum(), sides @ rest / own, tau2)
-        if abs(before - (before := logs.sum())) < 0.01 and not extra:
+        if abs(before - (before := logs.sum())) < (0.5 if start else 0.01) and not extra:
             break
     # EM's information takes the labels as known. Louis's (1982) does not, and its sandwich also
     # holds where the mixture is wrong.
@@ -92,6 +106,7 @@ def _climb(rows: Rows, limit: float, most_missed: float, parts: Bools) -> _Summi
     bread = complete + meat - (chances * slopes**2 * noise).sum()
     known = min(min(bread, meat) ** 2 / meat / complete, 1)
     return _Summit(
+        w,
         known * information,
         score - (1 - known) * information @ w,
         strength,
@@ -104,11 +119,15 @@ def approximate(
     rows: Rows, prior: Prior, most_missed: float, n_draws: int, rng: np.random.Generator
 ) -> Fit:
     """The log evidence is relative to that of no confounding."""
-    kept = rows.null | (np.arange(len(rows.naive)) % -(-len(rows.naive) // _MOST_ROWS) == 0)
-    some = Rows(*(each[kept] for each in rows))
+    few, some = _thinned(rows, _SEARCHED_ROWS), _thinned(rows, _MOST_ROWS)
+
+    def summit(parts: Bools) -> _Summit:
+        first = _climb(few, prior.limit, most_missed, parts)
+        return first if few is some else _climb(some, prior.limit, most_missed, parts, first)
+
     # A spike fitted to dense effects would find chance clusters, and be too sure of w.
-    summits = [_climb(some, prior.limit, most_missed, parts) for parts in (_SIDES > -2, _SIDES > 0)]
-    information, score, strength, mixture, _ = max(summits, key=lambda each: each.log_evidence)
+    summits = map_blocks(summit, (_SIDES > -2, _SIDES > 0))
+    _, information, score, strength, mixture, _ = max(summits, key=lambda each: each.log_evidence)
     values, axes = np.linalg.eigh(information)
     rank, values = len(score), np.maximum(values, 0)
     # The prior of w as a scale mixture of normals, on a grid that is fine near zero.

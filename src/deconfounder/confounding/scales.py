@@ -31,8 +31,13 @@ def _share_within(log_odds: Floats, variance: Floats) -> Floats:
 def r2_to_odds(r2: ArrayLike, prevalence: float) -> Floats:
     """The factor within which confounding changes the odds of treatment for 95% of units."""
     variance = np.clip(squared_radius(r2) / (prevalence * (1 - prevalence)), 1e-300, 1e6)
-    upper = variance / 2 + 2 * np.sqrt(variance)
-    log_odds = first_crossing(lambda x: _share_within(x, variance) >= _ODDS_QUANTILE, upper)
+    # Newton's method for the quantile, in sds from the mean. It lies between 1.64 and 1.96.
+    sd = np.sqrt(variance)
+    z = np.full_like(sd, 1.8)
+    for _ in range(4):
+        density = (np.exp(-(z**2) / 2) + np.exp(-((z + sd) ** 2) / 2)) / np.sqrt(2 * np.pi)
+        z -= (ndtr(z) - ndtr(-z - sd) - _ODDS_QUANTILE) / density
+    log_odds = variance / 2 + z * sd
     with np.errstate(over="ignore"):
         return np.exp(log_odds)
 

@@ -64,6 +64,8 @@ def cluster_sums(rows: Floats, clusters: Ints | None) -> Floats:
 
 def equal_rows(flags: Bools) -> list[Ints]:
     """Positions of the rows of a boolean matrix, gathered into groups of equal rows."""
+    if len(flags) and (flags == flags[0]).all():
+        return [np.arange(len(flags))]
     groups: dict[bytes, list[int]] = {}
     for position, row in enumerate(np.packbits(flags, axis=1)):
         groups.setdefault(row.tobytes(), []).append(position)

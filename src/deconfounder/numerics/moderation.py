@@ -50,9 +50,9 @@ def tail_df(squares: Floats) -> float:
     logs = np.log(np.clip(squares, 1e-3, 1e6).ravel() * 1e3)
     counts = np.bincount((logs * 25).astype(np.intp))
     values, shares = np.exp((np.arange(len(counts)) + 0.5) / 25) / 1e3, counts / counts.sum()
-    df = _DEGREES[_DEGREES > 2, None]
+    df = _DEGREES[_DEGREES > 2][::3, None]
     scale = np.ones_like(df)
-    for _ in range(15):
+    for _ in range(10):
         scale = ((df + 1) / (df + values / scale) @ (values * shares))[:, None]
     densities = gammaln((df + 1) / 2) - gammaln(df / 2) - np.log(df * scale) / 2
     best = np.argmax((densities - (df + 1) / 2 * np.log1p(values / (scale * df))) @ shares)

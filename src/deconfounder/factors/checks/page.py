@@ -28,8 +28,8 @@ _METHODS = {
 
 def principal_loadings(loadings: Floats) -> Floats:
     """Rotated so that the first factor explains the most, and each mostly points up."""
-    rotated = loadings @ np.linalg.svd(loadings, full_matrices=False)[2].T
-    return rotated * signs((rotated**3).sum(axis=0))
+    rotated = loadings @ np.linalg.eigh(loadings.T @ loadings)[1][:, ::-1]
+    return rotated * signs(np.einsum("ij,ij,ij->j", rotated, rotated, rotated))
 
 
 def orientation(loadings: Floats) -> Floats:
