@@ -160,3 +160,12 @@ def test_logistic_factors_of_a_genome_solve_each_variants_regression():
         both = np.column_stack([counts[:, at], 2 - counts[:, at]])
         peer = sm.GLM(both, sm.add_constant(latent), sm.families.Binomial()).fit()
         np.testing.assert_allclose(fit.reconstruct(latent)[:, at], 2 * peer.fittedvalues, atol=0.02)
+
+
+def test_a_needless_logistic_factor_does_not_diverge():
+    simulation = dc.simulate.many_causes(200, n_causes=10, rank=2, model="binary")
+    fit = dc.factors.LogisticFactorAnalysis(rank=3).fit(simulation.data.drop(columns="outcome"))
+    assert np.abs(fit.coefficients).max() < 10
+    effects = dc.many_causes(simulation.data, **simulation.roles, model="logistic", rank=3).effects
+    assert simulation.effects.between(effects["bound_low"], effects["bound_high"]).all()
+    assert np.isfinite(effects["bound_high"]).all()

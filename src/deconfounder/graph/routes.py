@@ -176,7 +176,7 @@ def control_outcomes(question: Question, covariates: Covariates, controls: list[
     if short := _unmatched(slots):
         names = list(dict.fromkeys(node for node, _ in short))
         raise Obstacle(
-            f"Each factor needs two controls of its own, and {listed(names)} has fewer.", names
+            f"Each factor needs two controls of its own, which fails for {listed(names)}.", names
         )
     arguments = _ends(question) | {"controls": controls, "covariates": covariates}
     return Route("control_outcomes", arguments, factors)
@@ -184,9 +184,12 @@ def control_outcomes(question: Question, covariates: Covariates, controls: list[
 
 def _unmatched(options: dict[Any, list[str]]) -> list[Any]:
     """The keys that are left over when each must have one of its options to itself."""
-    links = nx.Graph([((key,), option) for key, row in options.items() for option in row])
-    matched = nx.bipartite.maximum_matching(links, [(key,) for key in options if options[key]])
-    return [key for key in options if (key,) not in matched]
+    # Numbers, since the matching goes through sets, whose order for text changes with each run.
+    names = list(dict.fromkeys(option for row in options.values() for option in row))
+    place = {name: ~at for at, name in enumerate(names)}
+    links = nx.Graph([(at, place[name]) for at, row in enumerate(options.values()) for name in row])
+    matched = nx.bipartite.maximum_matching(links, [at for at in links if at >= 0])
+    return [key for at, key in enumerate(options) if at not in matched]
 
 
 def proximal(

@@ -16,6 +16,8 @@ from deconfounder.numerics.covariance import Covariance
 from deconfounder.numerics.families import NORMAL, Families
 
 _RIDGE = 0.04
+# With a needless factor, one column's loading can grow until the rows' Newton steps diverge.
+_LONGEST_LOADING = 6.0
 
 
 def first_coefficients(
@@ -176,6 +178,8 @@ class TraitState:
         self.covariance = np.ascontiguousarray(self.covariance)
         loadings = self.coefficients[1:]
         self.coefficients = np.vstack([self.coefficients[0] + centre @ loadings, root @ loadings])
+        lengths = np.sqrt(squared_norms(self.coefficients[1:].T))
+        self.coefficients /= np.maximum(lengths / _LONGEST_LOADING, 1)
 
     def settle_rows(self) -> None:
         for _ in range(50):
