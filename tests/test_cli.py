@@ -54,6 +54,11 @@ def test_help_loads_no_numerical_library():
     assert not {"numpy", "pandas", "scipy", "numba"} & set(python("-c", code).stdout.split())
 
 
+def test_an_analysis_without_a_factor_model_loads_none():
+    code = "import sys, deconfounder.outcomes.single.fitting; print(*sys.modules)"
+    assert "deconfounder.factors.models" not in python("-c", code).stdout.split()
+
+
 @pytest.mark.parametrize(
     ("extra", "message"),
     [

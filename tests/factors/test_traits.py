@@ -116,3 +116,25 @@ def test_a_new_file_joins_auto_and_every_analysis(with_new_file, tmp_path):
     assert_same_effects(dc.load(tmp_path / "result").assuming(r2=0.5), result.assuming(r2=0.5))
     assert_same_effects(controls(model="pairs"), controls(model="mixture"))
     assert_same_effects(scan(model="pairs"), scan(model="mixture"))
+
+
+@pytest.mark.parametrize(
+    ("family", "analyse"),
+    [
+        (factors.FactorAnalysis, causes("linear")),
+        (factors.PPCA, controls),
+        (factors.Admixture, scan),
+    ],
+    ids=lambda each: each.__name__,
+)
+def test_a_subclass_with_its_own_fit_is_fitted_by_it(family, analyse):
+    widths = []
+
+    class Mine(family):
+        def fit(self, data):
+            widths.append(data.shape[1])
+            return super().fit(data)
+
+    analyse(model=Mine(rank=2))
+    # A scan's checks fit 300 variants, whatever fits the rest.
+    assert widths and (analyse is not scan or max(widths) > 1000)

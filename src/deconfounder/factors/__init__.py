@@ -1,27 +1,6 @@
 """Factor models. Each is frozen settings whose ``fit`` returns a frozen fit."""
 
-from deconfounder.factors.models.admixture import Admixture
-from deconfounder.factors.models.deep import DeepExponentialFamily
-from deconfounder.factors.models.gaussian import PPCA, FactorAnalysis
-from deconfounder.factors.models.logistic import LogisticFactorAnalysis
-from deconfounder.factors.models.mixture import GaussianMixture
-from deconfounder.factors.models.poisson import PoissonFactorization
-from deconfounder.factors.models.quadratic import QuadraticFactorModel
-from deconfounder.factors.protocol import FactorFit, FactorModel, Latent
-from deconfounder.factors.traits import ColumnKinds, Traits
+import lazy_loader
 
-__all__ = [
-    "PPCA",
-    "Admixture",
-    "ColumnKinds",
-    "DeepExponentialFamily",
-    "FactorAnalysis",
-    "FactorFit",
-    "FactorModel",
-    "GaussianMixture",
-    "Latent",
-    "LogisticFactorAnalysis",
-    "PoissonFactorization",
-    "QuadraticFactorModel",
-    "Traits",
-]
+# The names are in the stub beside this file. An analysis that fits no model then loads none.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,7 +1,8 @@
 """What a family of factor models declares about itself, so that no code asks which class it is."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any
 
 from deconfounder.factors.linear.fit import Noise
@@ -76,4 +77,11 @@ class Traits:
 def traits_of(model: object) -> Traits:
     """Of a model or its class. One that declares none has the defaults."""
     declared = getattr(model, "traits", None)
-    return declared if isinstance(declared, Traits) else Traits()
+    if not isinstance(declared, Traits):
+        return Traits()
+    # Two traits stand in for ``fit``, so a subclass that writes its own does not inherit them.
+    lineage = (model if isinstance(model, type) else type(model)).__mro__
+    heirs = takewhile(lambda each: "traits" not in vars(each), lineage)
+    if any("fit" in vars(each) for each in heirs):
+        return replace(declared, linear_noise=None, fit_packed=None)
+    return declared

@@ -56,7 +56,7 @@ class Spectrum:
     """Principal components of the columns over their noise, which is refitted in turn."""
 
     def __init__(self, covariance: Covariance, df: float):
-        self.covariance, self.df, self.size = covariance, df, len(covariance.variances)
+        self.covariance, self.size = covariance, len(covariance.variances)
         self.most = int(min(MOST_SEARCHED_RANK, df // 2, self.size // 4))
         # The rank grows slowly, or columns with much noise would pass for factors and keep them.
         self._found, self.rank = self._components(covariance.variances, 1, None), 0

@@ -1,0 +1,13 @@
+from .models.admixture import Admixture as Admixture
+from .models.deep import DeepExponentialFamily as DeepExponentialFamily
+from .models.gaussian import PPCA as PPCA
+from .models.gaussian import FactorAnalysis as FactorAnalysis
+from .models.logistic import LogisticFactorAnalysis as LogisticFactorAnalysis
+from .models.mixture import GaussianMixture as GaussianMixture
+from .models.poisson import PoissonFactorization as PoissonFactorization
+from .models.quadratic import QuadraticFactorModel as QuadraticFactorModel
+from .protocol import FactorFit as FactorFit
+from .protocol import FactorModel as FactorModel
+from .protocol import Latent as Latent
+from .traits import ColumnKinds as ColumnKinds
+from .traits import Traits as Traits
