@@ -33,3 +33,11 @@ def test_weights_and_errors_are_on_record():
     options = {"constant_effects": True, "errors": "classical"}
     given = dc.many_causes(simulation.data, **simulation.roles, **options).choices
     assert given.weights is given.errors is None
+
+
+def test_a_binary_outcome_of_two_causes_has_its_estimator_and_rank_on_record():
+    data = dc.simulate.many_causes(300, n_causes=4, rank=1).data
+    causes, data = list(data.filter(like="cause")), data.assign(won=data["outcome"] > 0)
+    result = dc.many_causes(data, causes=causes[:2], outcome="won", family="binomial")
+    assert result.choices.method.value == "maximum_likelihood"
+    assert result.choices.rank.value == result.rank

@@ -60,16 +60,17 @@ def described(
     return fit, Page(
         title=f"Effects of {counted(len(fit.index), 'cause')} on {study.names['outcome'][0]}",
         about=tuple(study.describe()),
-        choices=Choices(method=_estimator(fit) if isinstance(method, Default) else None),
+        choices=Choices(method=_estimator(fit, options) if isinstance(method, Default) else None),
     ).joined(page)
 
 
-def _estimator(fit: CausesFit) -> Choice:
+def _estimator(fit: CausesFit, options: Options) -> Choice:
     if fit.rows:
         return Choice("sparse_regression", "There are few rows to each cause, or too many cells.")
     if fit.curvature:
         return Choice("curvature", "The outcome's curvature is read as confounding.")
-    return Choice("least_squares", "There are rows enough for its slopes to stand for them.")
+    name = "least_squares" if options.family == "gaussian" else "maximum_likelihood"
+    return Choice(name, "There are enough rows for each cause to regress on them all.")
 
 
 def _page(fit: CausesFit, found: Findings, options: Options, method: Method) -> Page:

@@ -40,6 +40,9 @@ def model_page(found: Confounding, search: Search | None, index: pd.Index, rank:
         chosen, compared = _search_page(search, isinstance(found.model, LinearFindings))
     if isinstance(found.model, LinearFindings):
         page = _linear_page(found, found.model, index).joined(compared)
+        if rank == "auto" and not found.model.structure.largest:
+            unidentified = Choice(found.rank, "So few causes cannot identify a factor.")
+            page = page.joined(Page(choices=Choices(rank=unidentified)))
     else:
         page = compared.joined(_family_page(found, found.model, not compared.tables))
         page = page.joined(Page(choices=trial_rank(found.model.trial, rank)))
