@@ -36,5 +36,6 @@ class AsCalled(griffe.Extension):
 
     def on_class_members(self, *, node, cls, **_):
         # A protocol's __init__ is a stand-in from typing, which griffe cannot follow.
-        if Protocol in node.obj.__bases__:
+        # A result's is for the analyses to call, and names their private parts.
+        if Protocol in node.obj.__bases__ or issubclass(node.obj, dc.Result):
             cls.members.pop("__init__", None)

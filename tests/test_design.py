@@ -47,6 +47,7 @@ r = dc.many_outcomes("data.csv", treatment="t", outcomes=["a", "b"])
 r.robustness, r.assuming(r2=0.3).effects, r.contrast({"a": 1}), r.choices.rank
 dc.many_causes("data.csv", causes=["a", "b"], outcome="y").counterfactual({}, {})
 dc.load("result.dcf", dc.PanelResult).by_period
+dc.factors.FactorAnalysis(rank=dc.choose_rank("data.csv").rank), r.rank + 1
 r.robustnes  # wrong
 r.assuming(r_2="x")  # wrong
 r.assuming(r2="x")  # wrong

@@ -91,7 +91,7 @@ class SubstituteConfounder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
             model = (
                 PPCA(rank=1)
                 if len(self.columns_) < 3
-                else FactorAnalysis(rank=max(choose_rank(causes, missing={"*": []}).rank or 0, 1))
+                else FactorAnalysis(rank=max(choose_rank(causes, missing={"*": []}).rank, 1))
             )
         with already_screened():
             self.fit_ = model.fit(causes)

@@ -167,6 +167,20 @@ def test_a_label_comes_back_as_what_it_was(label, tmp_path):
     assert list(effects.index) == outcomes and effects["estimate"].iloc[0] == 0
 
 
+@pytest.mark.parametrize(("dtype", "label"), [("Int64", 2**60 + 1), ("boolean", True)])
+def test_nullable_row_labels_with_a_gap_come_back_exactly(dtype, label, tmp_path):
+    data = survey()
+    data.index = pd.Index([None] + [label] * (len(data) - 1), dtype=dtype)
+    dc.many_causes(data, causes=["a", "b", "c"], outcome="t", rank=1).save(tmp_path / "result")
+    gap, kept = dc.load(tmp_path / "result").substitute.index[:2].tolist()
+    assert gap is pd.NA and kept == label
+
+
+def test_a_table_cannot_be_replaced():
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        dc.load(FOLDER / "v1-panel.dcf").effects = None
+
+
 def test_an_unknown_object_is_refused_and_not_saved_as_its_text(saved):
     before, label = saved.read_bytes(), enum.Enum("Lipid", "HDL").HDL
     result = dc.sensitivity(survey().rename(columns={"a": label}), treatment="t", outcome=label)

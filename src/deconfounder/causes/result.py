@@ -18,6 +18,7 @@ from deconfounder.report.result import NamedTable, RevisableResult
 class ManyCausesResult(RevisableResult):
     """What ``many_causes`` returns."""
 
+    rank: int
     fit: CausesFit | None
 
     effects = NamedTable("A row for each effect, in the data's own units.")

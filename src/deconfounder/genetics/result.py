@@ -55,6 +55,7 @@ class _GeneticsResult(Result):
 class AncestryResult(_GeneticsResult):
     """What ``ancestry`` returns."""
 
+    rank: int
     components = NamedTable("Each person's factors.")
     variants = NamedTable("Each variant's frequency, and why it was left out if it was.")
     comparison = NamedTable("Held-out checks of the factor models that were tried.")
@@ -64,6 +65,7 @@ class AncestryResult(_GeneticsResult):
 class Scan(_GeneticsResult, RevisableResult):
     """What ``gwas`` returns. Its effects are exported with PLINK 2's column names."""
 
+    rank: int
     fit: GwasFit
 
     effects = NamedTable("A row for each variant and trait.")

@@ -46,6 +46,7 @@ class Evaluation(_RatingsResult):
 class Recommender(_RatingsResult):
     """A fitted recommender. An ID that is not in its log stands for the average user or item."""
 
+    rank: int
     fit: RecommenderFit
 
     effects = NamedTable("Each item's mean rating in the log, and predicted over all users.")

@@ -24,6 +24,11 @@ _NUMERIC_KINDS = "biuf"
 _MOST_EXPANSION = 20
 
 
+def _fits_an_array(column: Any) -> bool:
+    """Nullable integers with gaps do not: as floats, large ones would be rounded."""
+    return column.dtype.kind == "f" or (column.dtype.kind in _NUMERIC_KINDS and not column.hasnans)
+
+
 def _encoded(value: Any, place: str, archive: zipfile.ZipFile) -> Any:
     """Anything that JSON has no type for becomes ``{"type": ..., ...}``."""
 
@@ -34,7 +39,7 @@ def _encoded(value: Any, place: str, archive: zipfile.ZipFile) -> Any:
         return [inner(part, at) for at, part in enumerate(parts)]
 
     def columns(own: Any) -> list[Any]:
-        return each(c.to_numpy() if c.dtype.kind in _NUMERIC_KINDS else c.tolist() for c in own)
+        return each(c.to_numpy() if _fits_an_array(c) else c.tolist() for c in own)
 
     if isinstance(value, np.generic):
         value = pd.Index([value])[0] if value.dtype.kind in "mM" else value.item()

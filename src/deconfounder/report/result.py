@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import FrozenInstanceError, dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Never, Self, TypeVar, overload
 
 import pandas as pd
 
@@ -45,6 +45,9 @@ class NamedTable:
             return self if result is None else result.table(self.name)
         except InputError as error:
             raise AttributeError(str(error)) from None
+
+    def __set__(self, result: Result, value: Never) -> None:
+        raise FrozenInstanceError(f"cannot assign to table {self.name!r}")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

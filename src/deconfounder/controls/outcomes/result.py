@@ -6,6 +6,7 @@ from deconfounder.report.result import NamedTable, Result
 class ControlOutcomesResult(Result):
     """What ``control_outcomes`` returns."""
 
+    rank: int
     effects = NamedTable("The effect on the treated.")
     average_effects = NamedTable("The effect on the treated, on the untreated and on all rows.")
     balance = NamedTable("Treated less untreated on each control, before and after adjustment.")

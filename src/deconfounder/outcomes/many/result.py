@@ -18,6 +18,7 @@ from deconfounder.report.result import NamedTable, RevisableResult
 class ManyOutcomesResult(RevisableResult):
     """What ``many_outcomes`` returns."""
 
+    rank: int
     fit: OutcomesFit
 
     effects = NamedTable("A row for each effect, in the data's own units.")
