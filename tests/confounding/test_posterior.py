@@ -159,7 +159,7 @@ def test_many_factors_do_not_make_a_spike_of_the_effects_that_they_fit():
         loadings = rng.normal(size=(320, 50)) / 3
         naive = truth + loadings @ rng.normal(size=50) / 9 + rng.normal(0, 0.04, 320)
         low, high, *_ = ends(
-            replace(world(0, truth), naive=naive, loadings=loadings, most_missed=np.inf)
+            replace(world(0, truth), naive=naive, loadings=loadings, largest_inflation=np.inf)
         )
         held.append((low < truth) & (truth < high))
     assert np.mean(held) > 0.93
@@ -172,6 +172,8 @@ def test_errors_beyond_the_factors_widen_the_intervals_more_than_they_pass_for_e
             world(seed, np.zeros(2000)),
             np.random.default_rng([seed, 5]).standard_t(8, 2000),
         )
-        widths.append(ends(replace(model, naive=model.naive + noise / 20, most_missed=np.inf))[2])
+        widths.append(
+            ends(replace(model, naive=model.naive + noise / 20, largest_inflation=np.inf))[2]
+        )
     # The factors alone would give 0.041.
     assert np.mean(widths) > 0.052

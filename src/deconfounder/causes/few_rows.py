@@ -108,7 +108,7 @@ def row_model(study: Study, causes: Standardised, loadings: Floats, errors: Erro
         scale=y_sd / causes.spread,
         df=float(causes.df),
         clusters=study.clusters,
-        informing=_informing(study),
+        effective_count=_informing(study),
         errors=errors_for(study, errors),
     )
 

@@ -41,10 +41,10 @@ def _thin_sentences(study: Study, slopes: Slopes, index: pd.Index, allowed: bool
     """The effects that a handful of rows or clusters inform."""
     if not len(thin := np.flatnonzero(slopes.is_thin & (slopes.widened == 0))):
         return []
-    at = int(thin[np.argmin(slopes.informing[thin].round(6))])
+    at = int(thin[np.argmin(slopes.effective_count[thin].round(6))])
     rows = _carriers(slopes, at)
     return [
-        f"{naive_title(index, at)} has only {slopes.informing[at]:.1f} effective "
+        f"{naive_title(index, at)} has only {slopes.effective_count[at]:.1f} effective "
         + ("rows" if study.clusters is None else "clusters")
         + (f", above all {study.row_names(rows)}" if len(rows) else "")
         + (", so its interval is wide." if allowed else ", and classical errors ignore that.")
@@ -80,7 +80,7 @@ def errors_page(study: Study, chosen: StandardErrors, index: pd.Index) -> Page:
             ),
             "df": df,
             "se": se,
-            f"effective_{'rows' if study.clusters is None else 'clusters'}": slopes.informing,
+            f"effective_{'rows' if study.clusters is None else 'clusters'}": slopes.effective_count,
         },
         index=index,
     )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
-from deconfounder.confounding.model import Fit, Prior, Rows
+from deconfounder.confounding.model import BiasModel, Fit, Prior, Rows
 from deconfounder.numerics.arrays import Bools, Floats, squared_norms
 from deconfounder.numerics.blocks import map_blocks
 
@@ -29,10 +29,12 @@ class _Mixture(NamedTuple):
     mu: float
     tau2: float
 
-    def weigh(self, rest: Floats, doubt: Floats, noise: Floats, null: Bools) -> tuple[Floats, ...]:
+    def weigh(
+        self, rest: Floats, bias_error: Floats, noise: Floats, null: Bools
+    ) -> tuple[Floats, ...]:
         """For each part and effect: its chance, variance and squared error. Then log densities."""
         variances = noise + self.tau2 * _SLAB
-        squares = (rest - self.mu * _SIDES) ** 2 + doubt
+        squares = (rest - self.mu * _SIDES) ** 2 + bias_error
         powers = np.where(null & (_SLAB > 0), -np.inf, -squares / (2 * variances))
         powers += np.where(null, 0, np.log(self.shares + 1e-300))
         top = powers.max(axis=0)
@@ -41,7 +43,7 @@ class _Mixture(NamedTuple):
         return densities / total, variances, squares, np.log(total) + top
 
 
-class _Summit(NamedTuple):
+class _Mode(NamedTuple):
     w: Floats
     information: Floats  # with `score`, the normal likelihood of w
     score: Floats
@@ -55,13 +57,13 @@ def _thinned(rows: Rows, most: int) -> Rows:
     return rows if kept.all() else Rows(*(each[kept] for each in rows))
 
 
-def _climb(
-    rows: Rows, limit: float, most_missed: float, parts: Bools, start: _Summit | None = None
-) -> _Summit:
+def _find_mode(
+    rows: Rows, limit: float, model: BiasModel, parts: Bools, start: _Mode | None = None
+) -> _Mode:
     """``parts`` are those of the mixture that may hold effects."""
     naive, loadings, variance, loading_variance, null = rows
     w = start.w if start else np.linalg.lstsq(loadings, naive)[0]
-    rest, doubt = naive - loadings @ w, np.zeros(len(naive))
+    rest, bias_error = naive - loadings @ w, np.zeros(len(naive))
     rank, length, size = len(w), float(w @ w), float(np.mean(rest**2))
     strength = min(length, limit)
     mixture = _Mixture(parts / parts.sum(), np.copysign(size**0.5, rest.sum()), size)
@@ -73,7 +75,7 @@ def _climb(
     for step in range(300):
         extra = fading[step] if step < _TEMPERED_STEPS and parts[0] and not start else 0.0
         noise = variance + strength * loading_variance
-        chances, variances, squares, logs = mixture.weigh(rest, doubt, noise + extra, null)
+        chances, variances, squares, logs = mixture.weigh(rest, bias_error, noise + extra, null)
         precisions = chances / variances
         sides, totals = (precisions * _SIDES).sum(axis=0), precisions.sum(axis=0)
         weighted = loadings * np.sqrt(totals)[:, None]
@@ -86,14 +88,15 @@ def _climb(
         rest, length = naive - loadings @ w, w @ w + np.trace(covariance)
         # Counting the error of w keeps the spike from claiming the effects that w was fitted to.
         if step % 5 == 0:
-            doubt = squared_norms(loadings @ np.linalg.cholesky(covariance))
+            bias_error = squared_norms(loadings @ np.linalg.cholesky(covariance))
 
         # Fisher scoring for the variances. Only the spike can tell errors from effects.
         weights, excess = precisions / variances, squares - variances
         tau2 = mixture.tau2 + (weights * excess)[1:].sum() / (weights[1:].sum() + 1)
         slopes = weights[0] * loading_variance
         strength += slopes @ excess[0] / (slopes @ loading_variance + 1e-100)
-        strength = min(max(strength, w @ w), length * most_missed, limit)
+        strength = min(max(strength, w @ w), length * model.largest_inflation, limit)
+        strength = max(strength, model.least_strength or 0)
         counts = (chances[:, ~null].sum(axis=1, keepdims=True) + 1) * parts
         tau2 = max(tau2, _LEAST_SLAB * float(np.median(noise)) * bool(parts[0]))
         mixture = _Mixture(counts / counts.sum(), sides @ rest / own, tau2)
@@ -105,7 +108,7 @@ def _climb(
     complete, meat = (precisions * noise).sum(), (chances * slopes).sum(axis=0) ** 2 @ noise
     bread = complete + meat - (chances * slopes**2 * noise).sum()
     known = min(min(bread, meat) ** 2 / meat / complete, 1)
-    return _Summit(
+    return _Mode(
         w,
         known * information,
         score - (1 - known) * information @ w,
@@ -116,18 +119,18 @@ def _climb(
 
 
 def approximate(
-    rows: Rows, prior: Prior, most_missed: float, n_draws: int, rng: np.random.Generator
+    rows: Rows, prior: Prior, model: BiasModel, n_draws: int, rng: np.random.Generator
 ) -> Fit:
     """The log evidence is relative to that of no confounding."""
     few, some = _thinned(rows, _SEARCHED_ROWS), _thinned(rows, _MOST_ROWS)
 
-    def summit(parts: Bools) -> _Summit:
-        first = _climb(few, prior.limit, most_missed, parts)
-        return first if few is some else _climb(some, prior.limit, most_missed, parts, first)
+    def mode_with(parts: Bools) -> _Mode:
+        first = _find_mode(few, prior.limit, model, parts)
+        return first if few is some else _find_mode(some, prior.limit, model, parts, first)
 
     # A spike fitted to dense effects would find chance clusters, and be too sure of w.
-    summits = map_blocks(summit, (_SIDES > -2, _SIDES > 0))
-    _, information, score, strength, mixture, _ = max(summits, key=lambda each: each.log_evidence)
+    modes = map_blocks(mode_with, (_SIDES > -2, _SIDES > 0))
+    _, information, score, strength, mixture, _ = max(modes, key=lambda each: each.log_evidence)
     values, axes = np.linalg.eigh(information)
     rank, values = len(score), np.maximum(values, 0)
     # The prior of w as a scale mixture of normals, on a grid that is fine near zero.
@@ -141,9 +144,9 @@ def approximate(
     shocks = np.sqrt(variances[at]) * rng.standard_normal((len(at), rank))
     w = np.vstack([means[at] + shocks, means[at] - shocks]) @ axes.T
 
-    rest, doubt = rows.naive - rows.loadings @ w.mean(axis=0), bias_variance(rows.loadings, w)
+    rest, bias_error = rows.naive - rows.loadings @ w.mean(axis=0), bias_variance(rows.loadings, w)
     noise = rows.variance + strength * rows.loading_variance
-    chances = mixture.weigh(rest, doubt, noise, rows.null)[0][1:]
+    chances = mixture.weigh(rest, bias_error, noise, rows.null)[0][1:]
     given = (rest * mixture.tau2 + mixture.mu * _SIDES[1:] * noise) / (mixture.tau2 + noise)
     return Fit(w, np.full(len(w), strength), (chances * given).sum(axis=0), float(logsumexp(logs)))
 

@@ -35,9 +35,10 @@ class BiasModel:
     informative: Bools  # the effects that are separate evidence on w
     count: float  # the number of independent rows that the data are worth
     # A limit on the Pareto factor, for when there are effects enough to outweigh its prior.
-    most_missed: float = 1.0
+    largest_inflation: float = 1.0
     # If the loadings are on every direction of the residuals, how many of those are factors.
     n_factors: int | None = None
+    least_strength: float | None = None  # at which the errors are as large as the rows' own noise
 
     @property
     def rank(self) -> int:

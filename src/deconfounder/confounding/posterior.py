@@ -126,10 +126,10 @@ def average_over_confounding(
     prior = prior._replace(limit=round(limit, 8))
     rows, order, scale, rotation = _canonical(model, np.isin(range(len(model.naive)), nulls), known)
     rng = np.random.default_rng([seed, 3])
-    if len(order) <= MOST_SAMPLED_EFFECTS:
+    if len(order) <= MOST_SAMPLED_EFFECTS and not model.n_factors:
         fits = particles.sample(rows, prior, n_draws, rng), _unconfounded(rows, rng)
     else:
-        fit = mode.approximate(rows, prior, model.most_missed, n_draws, rng)
+        fit = mode.approximate(rows, prior, model, n_draws, rng)
         fits = fit, Fit(0 * fit.w[:1], np.zeros(1), rows.naive, 0.0)
     # Intervals that gave any weight to no confounding would miss weak confounding. An estimate that
     # gave it none would mistake the chance pattern of dense effects for confounding.

@@ -44,7 +44,7 @@ class RowModel:
     scale: Floats  # from an effect here to one in the data's units
     df: float
     clusters: Ints | None
-    informing: Floats  # the effective number of rows, or clusters, that inform each effect
+    effective_count: Floats  # the effective number of rows, or clusters, that inform each effect
     errors: Errors
 
     @cached_property
@@ -199,12 +199,12 @@ def _robust(
     """The errors and their degrees of freedom, by the same rule as for least squares."""
     groups = np.arange(len(residuals)) if model.clusters is None else model.clusters
     scores = (summing_matrix(groups, residuals) @ model.causes).power(2).sum(axis=0)
-    df, is_thin = np.clip(model.informing - 1, 1, model.df), model.informing < FEW
+    df, is_thin = np.clip(model.effective_count - 1, 1, model.df), model.effective_count < FEW
     ratio = scores / (model.causes.power(2).sum(axis=0) * np.mean(residuals**2) + 1e-300)
     robust = se * np.sqrt(np.maximum(ratio * (df + 1) / df, 1))
     if model.clusters is not None:
         # An effect that compares a few clusters has taken their chance differences for its own.
-        robust = np.hypot(robust, is_thin * debiased / np.sqrt(model.informing))
+        robust = np.hypot(robust, is_thin * debiased / np.sqrt(model.effective_count))
     is_needed = is_thin | (robust > TOLERATED_RATIO * se)
     is_used = is_needed if model.errors == "auto" else model.errors == "robust"
     return np.where(is_used, robust, se), np.where(is_used, df, model.df)

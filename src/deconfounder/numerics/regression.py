@@ -43,7 +43,7 @@ class Slopes:
     robust_df: Floats
     residual_sd: Floats
     n_rows: Floats
-    informing: Floats  # the effective number of rows, or clusters
+    effective_count: Floats  # the effective number of rows, or clusters
     # The error if all rows, and all clusters, vary alike. Infinite if the clusters cannot show it.
     pooled: Floats
     # Where a few rows carry the slope: what it is without them, and an error wide enough for the
@@ -68,14 +68,14 @@ class Slopes:
         estimate, sd, df, unusual = solution.estimate, solution.sd, solution.df, rows.unusual
         classical, variance = np.outer(solution.lengths, sd), rows.variance
         pooled = np.outer(rows.shares[0], sd**2 * df / max(rows.residual_weight, 1e-300))
-        informing = (rows.shares[0] ** 2 / rows.shares[1])[:, None]
+        effective_count = (rows.shares[0] ** 2 / rows.shares[1])[:, None]
         # Unequal weights are allowed for by the pooled error, and need not cost degrees of freedom.
         df_count = (rows.masses[0] ** 2 / rows.masses[1])[:, None]
         if clusters:
             *own, ones = clusters
             variance = np.array([each.variance(sd) for each in own])
             pooled = np.maximum(pooled, [each.pooled_variance(ones) for each in own])
-            informing = df_count = np.array([each.informing(ones, sd) for each in own])
+            effective_count = df_count = np.array([each.effective_count(ones, sd) for each in own])
         without, widened = np.full(estimate.shape, np.nan), np.zeros(estimate.shape)
         carriers, bounding = np.full((*estimate.shape, MOST_NAMED), -1), classical
         if len(unusual.rows):
@@ -93,7 +93,7 @@ class Slopes:
             without[is_influenced] = (estimate - rest.shift)[is_influenced]
             widened[is_influenced] = (rest.se + size / critical_t(df, 0.95))[is_influenced]
             bounding = np.where(is_overprecise, rest.se, classical)
-            is_heavy = ~is_moved & (is_overprecise | ((informing < FEW) & (not clusters)))
+            is_heavy = ~is_moved & (is_overprecise | ((effective_count < FEW) & (not clusters)))
             masses = unusual.influence.T[np.nonzero(is_heavy)[0]] ** 2
             carriers[is_heavy] = leading_rows(unusual.rows, masses * unusual.is_high_leverage)
             carriers[is_moved] = leading_rows(unusual.rows, rest.parts[is_moved])
@@ -110,7 +110,7 @@ class Slopes:
             robust_df=per_effect(np.clip(df_count - 1, 1, df)),
             residual_sd=per_effect(sd),
             n_rows=per_effect(solution.count),
-            informing=per_effect(informing),
+            effective_count=per_effect(effective_count),
             pooled=per_effect(np.sqrt(pooled)),
             without=per_effect(without),
             widened=per_effect(widened),
@@ -138,7 +138,7 @@ class Slopes:
     @property
     def is_thin(self) -> Bools:
         """A handful of rows cannot show whether their variance is that of the rest."""
-        return np.maximum(self.informing - 1, 1) < np.minimum(FEW - 1, self.df / 4)
+        return np.maximum(self.effective_count - 1, 1) < np.minimum(FEW - 1, self.df / 4)
 
     def chosen(self, errors: Errors) -> tuple[Floats, Floats, Bools]:
         """The standard errors to use, their degrees of freedom, and which of them are robust."""

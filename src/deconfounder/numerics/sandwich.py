@@ -141,7 +141,7 @@ class ClusterSums:
             return np.zeros(len(variance))
         return variance * squared_norms(self.level) if df > 0.5 else np.full(len(variance), np.inf)
 
-    def informing(self, ones: "ClusterSums", sd: Floats) -> Floats:
+    def effective_count(self, ones: "ClusterSums", sd: Floats) -> Floats:
         """The effective number of clusters, for each outcome.
 
         As far as a cluster's rows move together, its share grows with the square of its size.

@@ -162,14 +162,18 @@ def _wide_page(fit: CausesFit, found: WideFindings, options: Options) -> Page:
 def _row_errors_page(study: Study, fit: CausesFit, options: Options) -> Page:
     assert fit.rows and fit.debiased
     rows, units = fit.rows, "rows" if study.clusters is None else "clusters"
-    columns = {"se": fit.debiased.se, "df": fit.debiased.df, f"effective_{units}": rows.informing}
+    columns = {
+        "se": fit.debiased.se,
+        "df": fit.debiased.df,
+        f"effective_{units}": rows.effective_count,
+    }
     about = {
         "auto": "Standard errors are robust wherever classical ones would be too small.",
         "classical": "Standard errors are classical, as asked.",
         "robust": "Standard errors are robust to unequal variances"
         + ("." if study.clusters is None else f" and {counted(study.n_clusters, 'cluster')}."),
     }[rows.errors]
-    thin = fit.index[rows.informing < FEW]
+    thin = fit.index[rows.effective_count < FEW]
     ending = (
         "which classical errors ignore" if rows.errors == "classical" else "so intervals are wide"
     )

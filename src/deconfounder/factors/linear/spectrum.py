@@ -116,7 +116,7 @@ class Spectrum:
             incomplete=left.remains and rank < self.rank,
         )
 
-    def most_missed(self, rank: int) -> float:
+    def largest_inflation(self, rank: int) -> float:
         """One over the share of the weakest factor's eigenvalue that is not noise."""
         left = self.left(rank)
         if left.remains or not rank:
@@ -148,8 +148,8 @@ class SpectralStructure(LinearStructure):
     def chosen(self) -> RankChoice:
         return self.spectrum.choice(None)
 
-    def most_missed(self, rank: int) -> float:
-        return self.spectrum.most_missed(rank)
+    def largest_inflation(self, rank: int) -> float:
+        return self.spectrum.largest_inflation(rank)
 
     def least_noise(self, rank: int) -> Floats:
         return self.mode(max(rank, self.spectrum.rank)).noise

@@ -154,7 +154,7 @@ class LinearStructure:
             rank=rank, method="given", dependence=left, incomplete=bool(left and left.remains)
         )
 
-    def most_missed(self, rank: int) -> float:
+    def largest_inflation(self, rank: int) -> float:
         """The most by which errors in the loadings can hide the strength of confounding."""
         return 1.0
 

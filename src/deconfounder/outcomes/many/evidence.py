@@ -128,7 +128,7 @@ class EvidenceBuilder:
             scale=orientation(factors.loadings) / (whole * np.sqrt(share)),
             informative=~self.basis.is_derived,
             count=float(np.median((whole / evidence.se) ** 2)),
-            most_missed=structure.most_missed(rank),
+            largest_inflation=structure.largest_inflation(rank),
         )
 
     def _no_factors(self) -> Evidence:

@@ -22,6 +22,7 @@ from deconfounder.numerics.arrays import (
     cluster_sums,
     equal_rows,
     squared_norms,
+    summing_matrix,
 )
 from deconfounder.numerics.blocks import map_blocks, spans
 from deconfounder.numerics.column_summaries import mean_and_variance
@@ -198,6 +199,16 @@ class WideOutcomes:
         weight = max(1 - chance / max(logs.var(), 1e-12), 0)
         return np.exp(weight * logs), weight * chance
 
+    def _unpredictable_variance(self) -> float:
+        """Of the slope, from the noise in each row or cluster that the others cannot predict."""
+        clusters, rows = self.study.clusters, np.arange(self.study.n_rows)
+        parts = summing_matrix(rows if clusters is None else clusters, self.direction)
+        free, weighed = (
+            (parts * (parts @ each)).sum(axis=1) for each in (self._residual_maker, self._precision)
+        )
+        noise = (free + 1e-9 * self.covariance.noise) / (weighed + 1e-9)
+        return float(parts.power(2).sum(axis=1) @ noise)
+
     def _tails(self, variances: Floats, prior_df: float) -> float:
         """Each axis in turn stands in for a treatment with no effects, to show t's real tails."""
         at = self.sample_columns
@@ -209,27 +220,30 @@ class WideOutcomes:
         slopes, summary, rank = self.slopes, self.summary, self.choice.rank
         variances, prior_df = moderated(summary.squares / slopes.df, slopes.df, self.trend)
         nominal = float(np.median(slopes.df)) + prior_df
-        doubt = 1 / (slopes.df + prior_df) + max(
+        inverse_df = 1 / (slopes.df + prior_df) + max(
             1 / self._tails(variances, prior_df) - 1 / nominal, 0
         )
-        noise = self.covariance.noise
+        noise, least = self.covariance.noise, 0.0
         if errors.kind != "classical":
             ratios, log_error = self._unequal_variances()
-            variances, doubt = variances * ratios, doubt + log_error / 2
-            noise *= max(float(np.median(slopes.robust / slopes.classical)) ** 2, 1)
+            variances, inverse_df = variances * ratios, inverse_df + log_error / 2
+            # That is a variance, of which a t distribution's heavy tails supply a part.
+            tails = max(1 - 2 * float(np.median(inverse_df)), 0.5)
+            least = self._unpredictable_variance() * tails / noise - 1
         variance, loading_variance = variances / self.length**2 * (noise + summary.filling.T)
         # The factors do not excuse what was added for a few rows that carry the estimate.
         widening = np.maximum(errors.se**2 - np.maximum(slopes.robust, slopes.classical) ** 2, 0)
-        width = rank if self.choice.method == "given" else None
+        width = rank if self.choice.incomplete else None
         return BiasModel(
             naive=summary.naive,
             loadings=summary.scores[:, :width] / self.length,
             variance=variance + widening,
             loading_variance=loading_variance,
-            df=1 / doubt,
+            df=1 / inverse_df,
             scale=1 / np.sqrt(variance),
             informative=np.ones(len(variance), dtype=bool),
             count=float(self.df),
-            most_missed=np.inf,
+            largest_inflation=np.inf,
+            least_strength=least,
             n_factors=max(rank, 1),
         )
