@@ -71,7 +71,7 @@ def _find_mode(
         strength, mixture = start.strength, start.mixture
     # Added noise that fades smooths away the poor modes, as in the sampler.
     fading = np.geomspace(size + variance.mean(), np.median(variance) / 20, _TEMPERED_STEPS)
-    before = -np.inf
+    before, own_noise = -np.inf, model.noise_strength or 0.0
     for step in range(300):
         extra = fading[step] if step < _TEMPERED_STEPS and parts[0] and not start else 0.0
         noise = variance + strength * loading_variance
@@ -95,8 +95,11 @@ def _find_mode(
         tau2 = mixture.tau2 + (weights * excess)[1:].sum() / (weights[1:].sum() + 1)
         slopes = weights[0] * loading_variance
         strength += slopes @ excess[0] / (slopes @ loading_variance + 1e-100)
-        strength = min(max(strength, w @ w), length * model.largest_inflation, limit)
-        strength = max(strength, model.least_strength or 0)
+        strength = min(
+            max(strength, w @ w), length * model.largest_inflation, max(limit, own_noise)
+        )
+        if not parts[0]:
+            strength = max(strength, own_noise)
         counts = (chances[:, ~null].sum(axis=1, keepdims=True) + 1) * parts
         tau2 = max(tau2, _LEAST_SLAB * float(np.median(noise)) * bool(parts[0]))
         mixture = _Mixture(counts / counts.sum(), sides @ rest / own, tau2)

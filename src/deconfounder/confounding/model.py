@@ -38,7 +38,8 @@ class BiasModel:
     largest_inflation: float = 1.0
     # If the loadings are on every direction of the residuals, how many of those are factors.
     n_factors: int | None = None
-    least_strength: float | None = None  # at which the errors are as large as the rows' own noise
+    # The strength at which errors are as large as the rows' own noise, for when no spike shows it.
+    noise_strength: float | None = None
 
     @property
     def rank(self) -> int:

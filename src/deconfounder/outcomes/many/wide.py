@@ -34,6 +34,7 @@ from deconfounder.report.progress import announce
 _FEWEST, _FEWEST_PER_ROW = 100, 4
 # These fix the rows' covariance far better than any one outcome's loadings.
 _MOST_FITTED = 20_000
+_BLOCK_CELLS = 1 << 21
 
 
 def is_wide(study: Study) -> bool:
@@ -90,7 +91,7 @@ class WideOutcomes:
         if len(self.sample_columns) == size:
             parts, places = [self._summarised(self.sample)], [self.sample_columns]
         else:
-            blocks = spans(size, study.n_rows, 1 << 21)
+            blocks = spans(size, study.n_rows, _BLOCK_CELLS)
             parts = map_blocks(lambda span: self._summarised(self._block(span)), blocks)
             places = [np.arange(span.start, span.stop) for span in blocks]
         self.slopes = Slopes.gathered([slopes for slopes, _ in parts], places)
@@ -244,6 +245,6 @@ class WideOutcomes:
             informative=np.ones(len(variance), dtype=bool),
             count=float(self.df),
             largest_inflation=np.inf,
-            least_strength=least,
+            noise_strength=least,
             n_factors=max(rank, 1),
         )
