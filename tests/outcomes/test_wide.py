@@ -79,7 +79,7 @@ def test_with_no_confounding_allowed_it_is_least_squares_with_moderated_errors()
 
 
 def test_pairs_as_a_covariate_remove_each_persons_level():
-    data, truth = world(0, 10)
+    data, truth = world(0, 10, rank=1, pull=0)
     person = np.arange(10) // 2
     levels = 5 * np.random.default_rng(1).normal(size=(5, 1500))[person]
     moved = data.assign(person=person.astype(str))
