@@ -65,7 +65,7 @@ class Outputs:
             result.report(self.report)
         if self.out:
             result.export(self.out, self.table)
-        print(render_table(result.page.table(self.table)) if self.table else result.summary())
+        print(render_table(result._table(self.table)) if self.table else result.summary())
 
 
 SCREEN_ONLY = Outputs()

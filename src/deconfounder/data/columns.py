@@ -1,18 +1,19 @@
 """Turn one column into numbers or codes, or say exactly what is wrong with it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from deconfounder.data.files.spelling import parse_numbers, tidy_text
-from deconfounder.data.labels import ValueLabel, near_duplicates
+from deconfounder.data.labels import MOST_CATEGORIES, ValueLabel, near_duplicates
 from deconfounder.data.names import Name
 from deconfounder.errors import InputError
 from deconfounder.numerics.arrays import Bools, Floats, Ints
 from deconfounder.numerics.column_summaries import column_ranges
-from deconfounder.wording import counted, listed
+from deconfounder.wording import counted, listed, named
 
 _ANSWERS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _UNTREATED = re.compile(r"control|placebo|untreated|unexposed|comparison|^(not?|none)\b", re.I)
@@ -178,37 +179,93 @@ def dose_contrast(name: Name, values: Floats) -> str:
     return f"{name} (1 against 0)" if is_binary else f"one more unit of {name}"
 
 
+@dataclass(frozen=True)
+class Reference:
+    """In place of the treated level: the one that all the others are compared with."""
+
+    level: object
+
+
+def treated_or_reference(treated: object, reference: object) -> object:
+    if reference is None:
+        return treated
+    if treated is not None:
+        raise InputError(
+            "Give `treated` or `reference`, not both: each says which is the baseline."
+        )
+    return Reference(reference)
+
+
 def treatment_values(column: pd.Series, treated: object) -> tuple[Floats, str]:
     """The treatment as numbers, and the contrast that its effect describes."""
+    return coded_treatment(column, treated)[:2]
+
+
+def coded_treatment(column: pd.Series, treated: object) -> tuple[Floats, str, list[Name]]:
+    """Also the levels that the numbers count from 0, the baseline. A dose has none."""
     name = column.name
     if treated is None and (_is_numeric(column.dtype) or not _is_labelled(column)):
         values = numbers(column.to_frame(), [name])[:, 0]
-        return values, dose_contrast(name, values)
+        return values, dose_contrast(name, values), []
     found, levels = codes(column)
     near_duplicates(name, levels, "rename them")
+    if isinstance(treated, Reference):
+        baseline = _reference_position(name, levels, treated.level)
+    else:
+        baseline = 1 - _treated_position(column, levels, treated)
+    order = np.argsort(np.arange(len(levels)) != baseline, kind="stable")
+    values, levels = np.append(np.argsort(order), np.nan)[found], [levels[at] for at in order]
+    return values, level_contrast(name, levels), levels
+
+
+def level_contrast(name: Name, levels: Sequence[Name]) -> str:
+    return f"{name} ({named(levels[1:])} against {levels[0]})"
+
+
+def level_position(levels: Sequence[Name], wanted: object) -> int | None:
+    """A level may be given as text, or as the number that a file labels with it."""
+    matches = [
+        level == wanted
+        or _spelling(wanted) in (_spelling(level), _spelling(getattr(level, "code", level)))
+        for level in levels
+    ]
+    return matches.index(True) if any(matches) else None
+
+
+def _reference_position(name: Name, levels: list[Name], reference: object) -> int:
+    if not 2 <= len(levels) <= MOST_CATEGORIES:
+        raise InputError(
+            f"Treatment {name!r} has {counted(len(levels), 'level')} ({listed(levels)}), and "
+            f"`reference` compares from 2 to {MOST_CATEGORIES} groups. For a dose, leave it out."
+        )
+    if not isinstance(reference, Hashable) or (at := level_position(levels, reference)) is None:
+        raise InputError(
+            f"Treatment {name!r} has no level {reference!r}. Give one of {listed(levels, 12)} as "
+            "`reference`."
+        )
+    return at
+
+
+def _treated_position(column: pd.Series, levels: list[Name], treated: object) -> int:
     if len(levels) != 2:
         raise InputError(
-            f"Treatment {name!r} has {counted(len(levels), 'level')} ({listed(levels)}). Keep the "
-            "rows of the two levels to compare, or give a dose as numbers. Any level that means "
-            "no answer goes in `missing`."
+            f"Treatment {column.name!r} has {counted(len(levels), 'level')} ({listed(levels)}). "
+            "Keep the rows of the two levels to compare, or give a dose as numbers. Any level that "
+            "means no answer goes in `missing`."
+            + " `many_outcomes` also compares several groups: name the baseline as `reference`."
+            * (len(levels) > 2)
         )
     behind = [getattr(level, "code", level) for level in levels]
     is_ordered = getattr(column.dtype, "ordered", False) or behind == [0, 1] != levels
     # An order may be only that of a file's numbers, so it cannot make the controls the treated.
     if treated is None and is_ordered and not _UNTREATED.search(str(levels[1])):
-        treated = levels[1]
-    matches = [
-        level == treated or _spelling(treated) in (_spelling(level), _spelling(number))
-        for level, number in zip(levels, behind, strict=True)
-    ]
-    if treated is None or not any(matches):
+        return 1
+    if treated is None or (at := level_position(levels, treated)) is None:
         raise InputError(
-            f"Treatment {name!r} has the levels {listed(levels)}. Say which of them is the "
+            f"Treatment {column.name!r} has the levels {listed(levels)}. Say which of them is the "
             "treated one with `treated`."
         )
-    at = matches.index(True)
-    values = np.where(found < 0, np.nan, found == at)
-    return values, f"{name} ({levels[at]} against {levels[1 - at]})"
+    return at
 
 
 def _is_labelled(column: pd.Series) -> bool:

@@ -24,12 +24,16 @@ Benchmark = Annotated[Hashable | Sequence[Hashable], list[str]]
 Multiples = Annotated[float | Sequence[float] | None, list[float]]
 Client = Annotated[Any, str]
 Missing = Annotated[Any, list[str]]
+Contrasts = Annotated[Any, list[str]]
 Errors = Literal["auto", "classical", "robust"]
 
 _DESCRIPTIONS = {
     "data": "A table: a frame, or a text, Parquet, Feather, Excel, Stata, SPSS or SAS file.",
     "treatment": "The column of the treatment, binary or a dose.",
     "treated": "The level that counts as treated, when the treatment is text.",
+    "reference": "The level of the treatment that each of the others is compared with.",
+    "contrasts": 'Further comparisons of groups: text such as "B-C" or "(B+C)/2-A", or a mapping '
+    "from each one's name to its text or its weights.",
     "outcome": "The column of the outcome.",
     "covariates": 'Measured confounders: names, or a formula such as "age + I(age**2) + C(site)".',
     "rank": "The number of hidden factors, or auto to choose it from the data.",

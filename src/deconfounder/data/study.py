@@ -38,6 +38,8 @@ class Study:
     clusters: Ints | None
     labels: pd.Index  # of the rows that are used
     contrast: str  # what a unit of the treatment is, if there is one
+    # The treatment's levels, if it has any. Its values count them from 0, the baseline.
+    levels: list[Name] = field(default_factory=list)
     notes: list[str]
     is_file: bool = False
     # For a table too large to hold. The rows are then a sample with its cross-products.
@@ -224,7 +226,11 @@ def read_study(
     ids, declared = [cluster] if is_label else [], Missing.of(missing, source.columns)
     source = declared.applied(source, ids)
     by_name = all(isinstance(extra, Hashable) for extra in (weights, cluster))
-    if stream_seed is not None and by_name and is_streamed(source, len(used + extras)):
+    in_parts = by_name and is_streamed(source, len(used + extras))
+    if in_parts and isinstance(treated, columns.Reference):
+        # Each comparison of several groups has a design of its own, which needs the rows.
+        in_parts = source.read(names["treatment"]).iloc[:, 0].nunique() <= 2
+    if stream_seed is not None and in_parts:
         roles_first = sorted(names, key=lambda role: role != "treatment")
         encoder = PartEncoder(
             variables=[name for role in roles_first for name in names[role]],
@@ -247,10 +253,10 @@ def read_study(
     frame = source.read(used + extras, ids)
     require_rows_of_units(source, frame)
 
-    values, contrast = {}, ""
+    values, contrast, levels = {}, "", list[Name]()
     for role, chosen in names.items():
         if role == "treatment":
-            treatment, contrast = columns.treatment_values(frame[chosen[0]], treated)
+            treatment, contrast, levels = columns.coded_treatment(frame[chosen[0]], treated)
             values[role] = treatment[:, None]
         else:
             may_be_empty = role in may_be_missing and role in may_be_constant and len(chosen) > 1
@@ -287,10 +293,11 @@ def read_study(
         clusters=clusters,
         labels=frame.index[rows],
         contrast=contrast,
+        levels=levels,
         notes=list(dict.fromkeys(notes + terms.notes + on_clusters)),
         is_file=source.is_file,
     )
-    if "treatment" in names:
+    if "treatment" in names and len(levels) <= 2:
         own = study.covariates
         require_no_products(
             values["treatment"][:, 0], own.dense, names["treatment"][0], own.column_names

@@ -13,7 +13,7 @@ from deconfounder.report import archive
 from deconfounder.report.atomic import PathLike, replacing, require_writable
 from deconfounder.report.choices import Choices
 from deconfounder.report.export import FORMATS, table_bytes
-from deconfounder.report.page import Chart, Page
+from deconfounder.report.page import Chart, Page, Table
 from deconfounder.report.text import render_text
 from deconfounder.wording import listed
 
@@ -86,7 +86,11 @@ class Result:
 
     def table(self, name: str) -> pd.DataFrame:
         """A copy of one table."""
-        return self.page.table(name).frame.copy()
+        return self._table(name).frame.copy()
+
+    def _table(self, name: str) -> Table:
+        """A result may also compute tables on demand."""
+        return self.page.table(name)
 
     def summary(self) -> str:
         """The main table and what it means. ``print`` shows the same."""
@@ -149,7 +153,7 @@ class Result:
 
     def _exported(self, table: str, suffix: str) -> tuple[pd.DataFrame, str]:
         """The columns of a table's file, and the text for a missing value."""
-        return self.page.table(table).frame.reset_index(allow_duplicates=True), ""
+        return self._table(table).frame.reset_index(allow_duplicates=True), ""
 
     def save(self, path: PathLike) -> None:
         """Write everything, for ``deconfounder.load``."""

@@ -26,6 +26,8 @@ def many_outcomes(
     standardize: bool = False,
     graph: p.Graph = None,
     treated: p.Label = None,
+    reference: p.Label = None,
+    contrasts: p.Contrasts = None,
     missing: p.Missing = None,
     weights: p.PerRow = None,
     cluster: p.PerRow = None,
@@ -59,7 +61,8 @@ def many_outcomes(
     Returns
     -------
     ManyOutcomesResult
-        Its ``effects`` have a row for each outcome. ``assuming`` answers at another strength.
+        Its ``effects`` have a row for each outcome, and with several groups for each comparison.
+        ``assuming`` answers at another strength.
 
     Examples
     --------
@@ -71,20 +74,19 @@ def many_outcomes(
     from deconfounder.confounding.naive import require_errors
     from deconfounder.confounding.strength import require_one_strength
     from deconfounder.data.arguments import level_and_seed, one_of
+    from deconfounder.data.columns import treated_or_reference
     from deconfounder.data.names import as_names
     from deconfounder.data.study import read_study
     from deconfounder.graph.consult import consult
     from deconfounder.numerics.cluster import using
-    from deconfounder.outcomes.many.fitting import fit_outcomes
-    from deconfounder.outcomes.many.fixed_page import fixed_page
-    from deconfounder.outcomes.many.result import ManyOutcomesResult
+    from deconfounder.outcomes.many.analysis import analyse
     from deconfounder.report.progress import showing_progress
 
     level, seed = level_and_seed(level, seed)
     one_of("method", method, ["auto", "published"])
     require_one_strength(r2, odds, benchmark, multiple)
     require_errors(errors, cluster)
-    null_outcomes = as_names(null_outcomes)
+    null_outcomes, treated = as_names(null_outcomes), treated_or_reference(treated, reference)
     with showing_progress("Reading the data"), using(client):
         roles = {"treatment": [treatment], "outcomes": as_names(outcomes) + null_outcomes}
         per_row = weights, cluster
@@ -103,11 +105,17 @@ def many_outcomes(
             may_be_constant=["outcomes"],
             stream_seed=seed,
         )
-        strength = r2, odds, benchmark, multiple
-        fit, findings = fit_outcomes(
-            study, rank, strength, standardize=standardize, errors=errors, level=level, seed=seed
+        result = analyse(
+            study,
+            contrasts,
+            rank,
+            (r2, odds, benchmark, multiple),
+            nulls=plan.nulls,
+            whole_residual=as_names(whole_residual) + plan.whole_residual,
+            method=method,
+            standardize=standardize,
+            errors=errors,
+            level=level,
+            seed=seed,
         )
-        page = fixed_page(study, fit, findings, standardize)
-        whole_residual = as_names(whole_residual) + plan.whole_residual
-        fit = fit.assuming(null_outcomes=plan.nulls, whole_residual=whole_residual, method=method)
-        return plan.noted(ManyOutcomesResult._of(fit, page))
+        return plan.noted(result)

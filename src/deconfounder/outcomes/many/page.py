@@ -23,15 +23,16 @@ from deconfounder.confounding.verdict import (
     sign_sentences,
 )
 from deconfounder.numerics.arrays import Floats, Ints
+from deconfounder.outcomes.many.discoveries_page import discoveries_page, discovery_sentences
 from deconfounder.outcomes.many.estimates import RankEstimates
 from deconfounder.outcomes.many.fit import OutcomesFit
+from deconfounder.outcomes.many.rows import MANY
 from deconfounder.report.choices import Choice, Choices
 from deconfounder.report.page import Chart, Page, Table, flagged
 from deconfounder.wording import counted, named, percent
 
 
-def describe(fit: OutcomesFit) -> Page:
-    estimates = fit.at_rank(fit.rank)
+def describe(fit: OutcomesFit, estimates: RankEstimates) -> Page:
     regions, effects = estimates.regions, fit.effects(estimates)
     robustness = fit.robustness(regions)
     survived = robustness["rv_factor_interval" + ("_nulls" if len(fit.nulls) else "")].to_numpy()
@@ -71,7 +72,10 @@ def describe(fit: OutcomesFit) -> Page:
         tables=tables,
         charts=charts,
     )
-    return own.joined(
+    discoveries = discoveries_page(fit, regions, effects)
+    return Page(charts=discoveries.charts).joined(
+        own,
+        Page(tables=discoveries.tables),
         _strength_page(fit, estimates),
         _by_rank(fit, effects, shown),
         _least_confounding(fit, estimates),
@@ -163,7 +167,8 @@ def _verdict(
 ) -> list[str]:
     regions, sentences = estimates.regions, []
     if len(regions.nulls) < len(fit.index):
-        sentences += sign_sentences(effects, survived, regions, "treatment", fit.scale.phrase)
+        signs = discovery_sentences if len(fit.index) > MANY else sign_sentences
+        sentences += signs(effects, survived, regions, "treatment", fit.scale.phrase)
     if regions.least.fixed.size and not regions.is_distrusted:
         least, low, high = estimates.least_r2()
         sentences.append(

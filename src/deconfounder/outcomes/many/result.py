@@ -2,25 +2,41 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
+import numpy as np
 import pandas as pd
 
 from deconfounder.confounding.strength_page import with_source
+from deconfounder.errors import InputError
 from deconfounder.numerics.blocks import serial_blas
 from deconfounder.outcomes.many.fit import OutcomesFit
+from deconfounder.outcomes.many.groups import GroupsFit, joint_test
+from deconfounder.outcomes.many.groups_page import groups_page
 from deconfounder.outcomes.many.page import describe
-from deconfounder.report.page import Page
+from deconfounder.outcomes.many.rows import Adjustment, OutcomeRows
+from deconfounder.outcomes.many.rows_page import corrected_table, substitute_table, with_samples
+from deconfounder.report.atomic import PathLike
+from deconfounder.report.page import Chart, Page, Table
 from deconfounder.report.result import NamedTable, RevisableResult
+from deconfounder.report.stacked_pages import SEPARATOR
+
+if TYPE_CHECKING:
+    from deconfounder.report.charts import Drawings
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class ManyOutcomesResult(RevisableResult):
     """What ``many_outcomes`` returns."""
 
-    fit: OutcomesFit
+    fit: OutcomesFit  # with several groups, of the first comparison
+    groups: GroupsFit | None = None
+    rows: OutcomeRows | None = None
 
     effects = NamedTable("A row for each effect, in the data's own units.")
+    ranked = NamedTable("The outcomes in order of `p`, and whether each survives the bounds.")
+    joint = NamedTable("With several groups, the test for each outcome that none differs.")
+    substitute = NamedTable("Each row's factors, to use as covariates in other tools.")
     robustness = NamedTable("The least strength of confounding that brings each effect to zero.")
     strength = NamedTable("The strength of the bounds, as assumed and in total.")
     benchmarks = NamedTable("The strength of each measured covariate, as a yardstick.")
@@ -33,11 +49,29 @@ class ManyOutcomesResult(RevisableResult):
     standard_errors = NamedTable("The rows behind each effect, and the error that was used.")
 
     @classmethod
-    def _of(cls, fit: OutcomesFit, fixed_page: Page) -> Self:
-        fit = replace(fit, strength=with_source(fit.strength, fit.scale))
+    def _of(
+        cls, fit: OutcomesFit, fixed_page: Page, groups: GroupsFit | None, rows: OutcomeRows | None
+    ) -> Self:
+        fits = [
+            replace(each, strength=with_source(each.strength, each.scale))
+            for each in (fit, *(groups.others if groups else ()))
+        ]
+        fit, n_arms = fits[0], groups.n_arms if groups else 1
         with serial_blas():
-            page = describe(fit).joined(fixed_page)
-        return cls(page=page, rank=fit.rank, fit=fit, fixed_page=fixed_page)
+            estimates = [each.at_rank(each.rank) for each in fits]
+            pages = list(map(describe, fits, estimates))
+            page, effects = pages[0], [_fitted(fit, own.tables[0].frame) for own in pages[:n_arms]]
+            if groups:
+                groups = replace(groups, others=tuple(fits[1:]))
+                joint = joint_test(fits[:n_arms], estimates[:n_arms], effects, groups.correlation)
+                page = groups_page(dict(zip(groups.names, pages, strict=True)), fit, joint)
+            if rows:
+                slopes = np.array([own["estimate"] for own in effects])
+                page = with_samples(page, rows, fit, slopes)
+        page = page.joined(fixed_page)
+        return cls(
+            page=page, rank=fit.rank, fit=fit, fixed_page=fixed_page, groups=groups, rows=rows
+        )
 
     def assuming(
         self,
@@ -55,10 +89,11 @@ class ManyOutcomesResult(RevisableResult):
 
         It takes the analysis's own argument names; what is not given stays as it is.
         """
-        fit = self.fit.assuming(
-            r2, odds, benchmark, multiple, null_outcomes, whole_residual, level, method
-        )
-        return self._of(fit, self.fixed_page)._protecting(self._inputs)
+        given = r2, odds, benchmark, multiple, null_outcomes, whole_residual, level, method
+        if groups := self.groups:
+            groups = replace(groups, others=tuple(fit.assuming(*given) for fit in groups.others))
+        result = self._of(self.fit.assuming(*given), self.fixed_page, groups, self.rows)
+        return result._protecting(self._inputs)
 
     def contrast(self, weights: Mapping[Any, Any]) -> pd.DataFrame:
         """A weighted sum of effects, such as ``{"a": 1, "b": -1}``, with its bounds.
@@ -68,6 +103,73 @@ class ManyOutcomesResult(RevisableResult):
         Returns
         -------
         DataFrame
-            A row for each contrast: its estimate, interval, bounds and robustness values.
+            A row for each contrast: its estimate, interval, bounds and robustness values. With
+            several groups, for each comparison of them.
         """
-        return self.fit.contrast(weights)
+        if not self.groups:
+            return self.fit.contrast(weights)
+        frames = [fit.contrast(weights) for fit in (self.fit, *self.groups.others)]
+        return pd.concat(frames, keys=self.groups.names, names=["comparison"])
+
+    def corrected(self) -> pd.DataFrame:
+        """The outcomes without the factors and covariates, and with the treatment's effect left in.
+
+        They are for plots and not for testing. A test would take the estimated effects for data,
+        and overlook the degrees of freedom that the factors used, so it would find far too much.
+        To test in another tool, give it the original outcomes, with ``substitute`` as covariates.
+
+        Returns
+        -------
+        DataFrame
+            A row for each row that was used and a column for each outcome that was fitted, in the
+            units of the effects.
+        """
+        rows, adjustment = self._adjustment("corrected")
+        return pd.DataFrame(rows.corrected(adjustment), rows.labels, self.fit.index, copy=False)
+
+    def _adjustment(self, wanted: str) -> tuple[OutcomeRows, Adjustment]:
+        if self.rows is None:
+            raise InputError(
+                f"`{wanted}` needs the rows, and this result does not hold them. They are saved "
+                "only if the outcomes outnumber them, and a table that is read in parts is never "
+                "held. Run the analysis again on a table that fits in memory, and ask that result."
+            )
+        effects = self.page.table("effects").frame["estimate"].to_numpy()
+        arms = effects.reshape(len(self.groups.names) if self.groups else 1, -1)
+        arms = arms[: self.groups.n_arms if self.groups else 1]
+        if self.fit.asked is not None:
+            arms = arms[:, self.fit.asked.get_indexer(self.fit.index)]
+        return self.rows, Adjustment.of(self.fit, arms)
+
+    def table(self, name: str) -> pd.DataFrame:
+        """A copy of one table. ``substitute`` and ``corrected`` are computed on demand."""
+        return self.corrected() if name == "corrected" else super().table(name)
+
+    def _table(self, name: str) -> Table:
+        if name == "substitute":
+            rows, adjustment = self._adjustment(name)
+            return substitute_table(rows.substitute(adjustment), rows.labels)
+        return corrected_table(self.corrected()) if name == "corrected" else super()._table(name)
+
+    def _chart(self, name: str | None) -> Chart:
+        if self.groups and (first := f"{name}{SEPARATOR}{self.groups.names[0]}") in self.plots:
+            name = first
+        return super()._chart(name)
+
+    def _drawings(self) -> "Drawings":
+        from deconfounder.outcomes.many.plots import DRAWINGS
+
+        return DRAWINGS
+
+    def save(self, path: PathLike) -> None:
+        """Write everything, for ``deconfounder.load``.
+
+        The file holds the rows of the data only if the outcomes outnumber them.
+        """
+        rows = self.rows if self.rows and self.rows.is_wide else None
+        RevisableResult.save(replace(self, rows=rows)._protecting(self._inputs), path)
+
+
+def _fitted(fit: OutcomesFit, table: pd.DataFrame) -> pd.DataFrame:
+    """Without the outcomes that were set aside."""
+    return table if fit.asked is None else table.iloc[fit.asked.get_indexer(fit.index)]
