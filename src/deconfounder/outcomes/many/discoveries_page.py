@@ -112,8 +112,8 @@ def _volcano(ranked: pd.DataFrame, level: float) -> Chart:
         "named. Points that would hide each other are drawn once.",
         labels={
             names[0]: f"not evident ({counts[0]:,})",
-            names[1]: f"discovery, but the bounds hold zero ({counts[1]:,})",
-            names[2]: f"discovery that survives the bounds ({counts[2]:,})",
+            names[1]: f"discovery only ({counts[1]:,})",
+            names[2]: f"also survives the bounds ({counts[2]:,})",
         },
         marks=frame.iloc[: min(_MOST_LABELLED, is_found.sum()), :2],
     )

@@ -114,7 +114,8 @@ def joint_test(
     )
     whitened = np.linalg.solve(np.linalg.cholesky(whole), t_values[:, :, None])[:, :, 0]
     statistic = squared_norms(whitened) / len(fits)
-    df = np.min([(own.model or own.regions.evidence).df for own in estimates], axis=0)
+    # The harmonic mean, which unlike the least of them depends little on the reference.
+    df = 1 / np.mean([1 / (own.model or own.regions.evidence).df for own in estimates], axis=0)
     p, q = fdtrc(len(fits), df, statistic), np.ones(len(df))
     is_tested = ~np.isin(np.arange(len(p)), estimates[0].regions.nulls)
     q[is_tested] = q_values(p[is_tested])

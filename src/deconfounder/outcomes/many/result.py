@@ -20,6 +20,7 @@ from deconfounder.report.atomic import PathLike
 from deconfounder.report.page import Chart, Page, Table
 from deconfounder.report.result import NamedTable, RevisableResult
 from deconfounder.report.stacked_pages import SEPARATOR
+from deconfounder.wording import listed
 
 if TYPE_CHECKING:
     from deconfounder.report.charts import Drawings
@@ -149,7 +150,12 @@ class ManyOutcomesResult(RevisableResult):
         if name == "substitute":
             rows, adjustment = self._adjustment(name)
             return substitute_table(rows.substitute(adjustment), rows.labels)
-        return corrected_table(self.corrected()) if name == "corrected" else super()._table(name)
+        if name == "corrected":
+            return corrected_table(self.corrected())
+        if name not in self.tables:
+            names = listed([*self.tables, *["substitute", "corrected"] * bool(self.rows)], 20)
+            raise InputError(f"This result has no {name!r}. Its tables are {names}.")
+        return super()._table(name)
 
     def _chart(self, name: str | None) -> Chart:
         if self.groups and (first := f"{name}{SEPARATOR}{self.groups.names[0]}") in self.plots:
