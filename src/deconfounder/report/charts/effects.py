@@ -66,7 +66,9 @@ def _ranked(axes: Axes, chart: Chart) -> None:
     """Too many to name: in order of their estimates."""
     frame = chart.frame.sort_values("estimate")
     bottom, top = _limits(frame)
-    at = np.arange(1, len(frame) + 1)
+    # More lines than this would only hide each other, and take seconds to draw.
+    at = np.linspace(1, len(frame), min(len(frame), 20_000)).round().astype(int)
+    frame = frame.iloc[at - 1]
     bands = [("bound_low", "bound_high", SKY, "bounds"), ("low", "high", BLUE, "interval")]
     for low, high, colour, name in bands:
         if low in frame:
@@ -79,7 +81,7 @@ def _ranked(axes: Axes, chart: Chart) -> None:
     axes.plot(at, frame["estimate"], color="black", lw=1.2, label="estimate")
     axes.axhline(0, color=GREY, linewidth=0.7)
     axes.set(ylim=(bottom, top), ylabel=label(chart.labels["x"], 60))
-    axes.set_xlabel(f"All {len(at):,}, in order of their estimates")
+    axes.set_xlabel(f"All {len(chart.frame):,}, in order of their estimates")
 
 
 def by_rank(figure: Figure, chart: Chart) -> None:
