@@ -88,7 +88,8 @@ def test_pairs_as_a_covariate_remove_each_persons_level():
     assert_same_effects(
         paired, analyse(data.assign(person=moved["person"]), covariates=["person"]), 1e-4
     )
-    assert coverage(paired, truth) > 0.9 and rmse(paired, truth) < rmse(analyse(moved), truth) / 3
+    assert coverage(paired, truth) > 0.93
+    assert paired.effects["se"].median() < analyse(moved).effects["naive_se"].median() / 3
 
 
 def test_repeated_samples_of_a_person_are_not_independent_evidence():

@@ -1,14 +1,16 @@
 """The covariance between rows that thousands of columns share, each on a scale of its own.
 
-With far more columns than rows every direction of it is measured well, so none need be called
-noise, and no rank need be chosen (Gagnon-Bartsch, Jacob and Speed 2013).
+With far more columns than rows every direction of it is measured well, so even weak ones can be
+adjusted for, and no rank need be tuned.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from deconfounder.factors.linear.dependence import Dependence
 from deconfounder.factors.linear.spectrum import against_noise
 from deconfounder.factors.linear.structure import MOST_SEARCHED_RANK, RankChoice
 from deconfounder.numerics.arrays import Floats, signs, squared_norms
@@ -79,18 +81,23 @@ class RowCovariance:
         left = self.values[rank:].sum() + self.rest * (self.df - len(self.values))
         return float(left / (self.df - rank))
 
+    def _test(self, rank: int) -> Dependence:
+        ratio = self.values[rank] / self.after(rank)
+        return against_noise(ratio, 1.0, self.df - rank, self.n_columns - rank)
+
+    @cached_property
+    def n_distinct(self) -> int:
+        """The leading directions that stand out from those after them. The others are noise."""
+        count = len(self.values)
+        return next((rank for rank in range(count) if not self._test(rank).remains), count)
+
     def choice(self, given: int | None) -> RankChoice:
-        """The directions that stand out from the others, up to half of them."""
-        most = min(MOST_SEARCHED_RANK, self.df // 2)
-        tests = [
-            against_noise(self.values[k] / self.after(k), 1.0, self.df - k, self.n_columns - k)
-            for k in range(max(most, given or 0) + 1)
-        ]
-        found = [*(test.remains for test in tests[:most]), False].index(False)
+        """As factors they may be up to half of all, so that each column keeps noise of its own."""
+        found = min(self.n_distinct, MOST_SEARCHED_RANK, self.df // 2)
         rank = found if given is None else given
         return RankChoice(
             rank=rank,
             method="eigenvalues" if given is None else "given",
-            dependence=tests[rank],
+            dependence=self._test(rank),
             incomplete=rank < found,
         )

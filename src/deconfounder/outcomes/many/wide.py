@@ -234,7 +234,8 @@ class WideOutcomes:
         variance, loading_variance = variances / self.length**2 * (noise + summary.filling.T)
         # The factors do not excuse what was added for a few rows that carry the estimate.
         widening = np.maximum(errors.se**2 - np.maximum(slopes.robust, slopes.classical) ** 2, 0)
-        width = rank if self.choice.incomplete else None
+        # Real data have weak factors behind the distinct ones. Pure noise would only add error.
+        width = rank if self.choice.incomplete else max(2 * self.covariance.n_distinct, rank)
         return BiasModel(
             naive=summary.naive,
             loadings=summary.scores[:, :width] / self.length,
