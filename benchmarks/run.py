@@ -2,8 +2,8 @@
 
 python3 run.py --group bench python benchmarks/run.py [--only NAME ...]
 
-It needs uv, plink2 and gemma on the path. A partial run keeps the other parts' last measurements,
-and the page is written once every part has some.
+It needs uv, plink2, gemma and an Rscript with sva and limma on the path. A partial run keeps the
+other parts' last measurements, and the page is written once every part has some.
 """
 
 import argparse
@@ -18,7 +18,7 @@ from timing import MARK
 HERE = Path(__file__).resolve().parent
 PARTS = [
     *("factor_analysis", "regressions", "posterior", "poisson", "recommender"),
-    *("synthetic_control", "gwas", "admixture", "waiting", "growth", "cluster"),
+    *("synthetic_control", "gwas", "admixture", "expression", "waiting", "growth", "cluster"),
 ]
 HEADERS = {
     "peers": ["Job", "Ours, s", "Peer", "Peer, s", "Ratio", "Aim", "Accuracy"],

@@ -143,6 +143,12 @@ def test_real_outcomes(row, reference):
     assert scores["false share %"] < 10 and scores["power %"] > 40
 
 
+def test_expression(row, reference):
+    reference("expression/pickrell.npz")
+    scores = row("expression", "--only", "pickrell, strong, 10%")
+    assert scores["RMSE"] < 0.45 and scores["false share %"] < 15 < scores["power %"]
+
+
 def test_wide_causes(row, reference):
     reference("expression/pickrell.npz")
     scores = row("wide_causes")
