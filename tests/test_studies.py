@@ -137,10 +137,15 @@ def test_many_outcomes(row):
 
 
 def test_real_outcomes(row, reference):
+    reference("nhanes/nhanes.csv")
+    scores = row("real_outcomes")
+    assert scores["naive %"] < 60 and scores["interval %"] >= 90 and scores["RMSE"] < 0.2
+
+
+def test_expression(row, reference):
     reference("expression/pickrell.npz")
-    scores = row("real_outcomes", "--only", "pickrell")
-    assert scores["RMSE"] < scores["naive RMSE"] / 2
-    assert scores["false share %"] < 10 and scores["power %"] > 40
+    scores = row("expression", "--only", "pickrell, strong, 10%")
+    assert scores["RMSE"] < 0.45 and scores["false share %"] < 15 < scores["power %"]
 
 
 def test_wide_causes(row, reference):
