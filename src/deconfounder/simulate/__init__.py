@@ -8,15 +8,18 @@ from deconfounder.simulate.outcomes import many_outcomes
 from deconfounder.simulate.proxies import calibrate, proximal
 from deconfounder.simulate.rating_logs import RatingsSimulation, ratings
 from deconfounder.simulate.selection import selected_causes
+from deconfounder.simulate.sequencing import ExpressionSimulation, expression
 from deconfounder.simulate.simulation import Simulation
 
 __all__ = [
+    "ExpressionSimulation",
     "GeneticSimulation",
     "RatingsSimulation",
     "Simulation",
     "calibrate",
     "control_outcomes",
     "counter_example",
+    "expression",
     "gwas",
     "many_causes",
     "many_outcomes",
