@@ -135,3 +135,12 @@ def rmse(result, truth, column="estimate"):
 def words(result):
     """The summary on one line."""
     return " ".join(result.summary().split())
+
+
+def read_outcomes(data, matrix, **options):
+    """The study that ``many_outcomes`` would fit, for the treatment ``t``."""
+    from deconfounder.outcomes.many import reading
+
+    request = dict.fromkeys(reading.OutcomesRequest.__dataclass_fields__)
+    request |= {"treatment": "t", "nulls": [], "covariates": (), "seed": 0} | options
+    return reading.read_outcomes(data, matrix, reading.OutcomesRequest(**request))[0]

@@ -88,8 +88,13 @@ class Missing:
     by_column: dict[Name, tuple[float | str, ...]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, given: object, columns: Sequence[Name]) -> "Missing":
-        """From codes, a mapping by column, or the command line's ``column=code``."""
+    def of(cls, given: object, columns: Sequence[Name] | None) -> "Missing":
+        """From codes, a mapping by column, or the command line's ``column=code``.
+
+        With no ``columns``, only the codes that are for all of them.
+        """
+        if isinstance(given, Missing):
+            return given
         everywhere, pairs = [], list(given.items()) if isinstance(given, Mapping) else []
         for item in [] if isinstance(given, Mapping) else as_names(given):
             if isinstance(item, str) and "=" in item:
@@ -97,6 +102,8 @@ class Missing:
                 pairs.append((column, code.split(",") if code else []))
             else:
                 everywhere.append(_as_code(item))
+        if columns is None:
+            return cls(everywhere=tuple(everywhere))
         by_column: dict[Name, tuple[float | str, ...]] = {}
         for pattern, codes in pairs:
             own = tuple(map(_as_code, as_names(codes)))

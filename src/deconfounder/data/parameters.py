@@ -12,8 +12,10 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, cast
 
 Data = Annotated[Any, Path]
+Matrix = Annotated[Any, str]
 Column = Annotated[Hashable, str]
 Columns = Annotated[Iterable[Hashable], list[str]]
+OptionalColumns = Annotated[Iterable[Hashable] | None, list[str]]
 Covariates = Annotated[str | Iterable[Hashable], list[str]]
 PerRow = Annotated[Any, str]
 Label = Annotated[Any, str]

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from deconfounder.data.names import Name
 from deconfounder.data.totals import Tally, require_no_totals
@@ -80,7 +81,9 @@ def arrow_frame(table: Any) -> pd.DataFrame:
     noted = (table.schema.pandas_metadata or {}).get("columns", [])
     # Parquet itself keeps only categories of text. pandas notes the others beside the data.
     chosen = {column["field_name"] for column in noted if column["pandas_type"] == "categorical"}
-    for name, column in frame.items():
+    coded = {field.name for field in table.schema if pa.types.is_dictionary(field.type)}
+    for name in (chosen | coded).intersection(frame.columns):
+        column = frame[name]
         is_categorical = isinstance(column.dtype, pd.CategoricalDtype)
         if name in chosen and not is_categorical:
             frame[name] = column.astype("category")

@@ -199,12 +199,14 @@ def read_study(
     may_be_constant: Collection[str] = (),
     may_be_absent: Collection[str] = (),
     stream_seed: int | None = None,
+    as_they_are: Collection[str] = (),
 ) -> Study:
     """Read the columns of each role. Roles with singular names take one column.
 
     A row is left out if it lacks a value, unless that role ``may_be_missing`` some of its columns
     or ``may_be_absent`` altogether. An analysis that needs only cross-products gives a
-    ``stream_seed``, and a large table is then read in parts.
+    ``stream_seed``, and a large table is then read in parts. Roles that are wanted ``as_they_are``
+    are searched neither for codes nor for constant columns.
     """
     wanted = {role: as_names(given) for role, given in roles.items()}
     extras = given_by_name(weights, cluster)
@@ -262,7 +264,7 @@ def read_study(
         if role not in may_be_missing and role not in may_be_absent
         for name, column in zip(names[role], np.isnan(values[role]).T, strict=True)
     } | terms.missing()
-    row_weights = None if weights is None else columns.weights(_per_row(weights, frame, "weights"))
+    row_weights = None if weights is None else columns.weights(per_row(weights, frame, "weights"))
     if row_weights is not None:
         gaps[NO_WEIGHT] = ~(row_weights > 0)
     for role in may_be_missing:
@@ -271,13 +273,14 @@ def read_study(
     if len(rows) < len(frame):
         values = {role: block[rows] for role, block in values.items()}
     for role, block in values.items():
-        declared.require_declared(block, names[role])
+        if role not in as_they_are:
+            declared.require_declared(block, names[role])
     for name, column in terms.measured.items():
         declared.require_declared(column[rows, None], [name])
     if row_weights is not None and isinstance(weights, Hashable):
         declared.require_declared(row_weights[rows, None], [weights])
     clusters, on_clusters = (
-        (None, []) if cluster is None else _clusters(_per_row(cluster, frame, "cluster"), rows)
+        (None, []) if cluster is None else _clusters(per_row(cluster, frame, "cluster"), rows)
     )
     study = Study(
         names=names,
@@ -295,23 +298,24 @@ def read_study(
         require_no_products(
             values["treatment"][:, 0], own.dense, names["treatment"][0], own.column_names
         )
-    return _varying(study, may_be_constant)
+    return _varying(study, may_be_constant, as_they_are)
 
 
 def _any_of(role: str, names: Mapping[str, list[Name]]) -> Name:
     return f"any of the {role}" if role.endswith("s") else names[role][0]
 
 
-def _varying(study: Study, may_be_constant: Collection[str]) -> Study:
+def _varying(study: Study, may_be_constant: Collection[str], spared: Collection[str] = ()) -> Study:
     """Without the constant or empty columns of those roles. Any others are refused."""
     names, values, notes = dict(study.names), dict(study.values), list(study.notes)
     for role in may_be_constant:
-        if 0 < (varies := columns.varies(values[role])).sum() < len(varies):
+        if role not in spared and 0 < (varies := columns.varies(values[role])).sum() < len(varies):
             idle = named(compress(names[role], ~varies))
             notes.append(f"Set aside as constant or empty ({(~varies).sum():,}): {idle}.")
             names[role], values[role] = list(compress(names[role], varies)), values[role][:, varies]
     for role, block in values.items():
-        columns.require_variation(block, names[role])
+        if role not in spared:
+            columns.require_variation(block, names[role])
     asked = {role: study.names[role] for role in may_be_constant}
     return replace(study, names=names, values=values, notes=notes, asked=asked)
 
@@ -355,7 +359,7 @@ def _complete_rows(gaps: dict[Name, Bools], n_rows: int) -> tuple[Ints, list[str
     return rows, _left_out({name: gap.sum() for name, gap in gaps.items()}, len(rows), n_rows)
 
 
-def _per_row(given: Any, frame: pd.DataFrame, argument: str) -> pd.Series:
+def per_row(given: Any, frame: pd.DataFrame, argument: str) -> pd.Series:
     """A column's name, a Series that is matched by label, or one value a row."""
     if isinstance(given, Hashable):
         return frame[given]

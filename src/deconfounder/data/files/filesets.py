@@ -18,6 +18,10 @@ def _holds_a_table(folder: Path) -> bool:
 
 def files_among(arguments: Iterable[object]) -> tuple[Path, ...]:
     """The files and Parquet folders that some arguments name, with all of any PLINK fileset."""
+    # The command line gives a file of names as a list of one.
+    arguments = [
+        each[0] if isinstance(each, list) and len(each) == 1 else each for each in arguments
+    ]
     # Most text is not a path at all, and pathlib would raise an error for some of it.
     names = [os.path.expanduser(item) for item in arguments if isinstance(item, str | os.PathLike)]  # noqa: PTH111
     folders = [name for name in names if os.path.isdir(name) and _holds_a_table(Path(name))]  # noqa: PTH112

@@ -11,14 +11,14 @@ import pandas as pd
 from deconfounder.data.files.arrow_files import FORMATS, open_arrow
 from deconfounder.data.files.headers import HEAD_ROWS, as_asked, header_score
 from deconfounder.data.files.labelled_files import READSTAT, open_readstat, open_stata
-from deconfounder.data.files.opening import reading
+from deconfounder.data.files.opening import reading, require_file
 from deconfounder.data.files.spelling import MISSING, retyped
 from deconfounder.data.files.text_files import open_text
 from deconfounder.data.names import Name
 from deconfounder.data.sources import Source
 from deconfounder.errors import InputError
 
-_WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
+WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 
 
 def has_types(path: Path) -> bool:
@@ -27,17 +27,14 @@ def has_types(path: Path) -> bool:
 
 
 def is_text(path: Path) -> bool:
-    return not has_types(path) and path.suffix.lower() not in _WORKBOOKS
+    return not has_types(path) and path.suffix.lower() not in WORKBOOKS
 
 
 def open_file(path: Path, wanted: Sequence[Name]) -> Source:
-    if not path.exists():
-        raise InputError(f"There is no file '{path}'.")
-    if path.is_file() and not path.stat().st_size:
-        raise InputError(f"'{path}' is empty.")
+    require_file(path)
     suffix = path.suffix.lower()
     with reading(path):
-        if suffix in _WORKBOOKS:
+        if suffix in WORKBOOKS:
             source = _open_workbook(path, wanted)
         elif suffix in FORMATS or path.is_dir():
             source = open_arrow(path)
@@ -50,11 +47,15 @@ def open_file(path: Path, wanted: Sequence[Name]) -> Source:
     return replace(source, columns=as_asked(source.columns, wanted))
 
 
-def _open_workbook(path: Path, wanted: Sequence[Name]) -> Source:
+def read_sheets(path: Path) -> dict[str, pd.DataFrame]:
     options: dict[str, Any] = {"header": None, "dtype": object, "keep_default_na": False}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The default load_merged_cells")  # pandas's to heed
-        sheets = pd.read_excel(path, sheet_name=None, engine="calamine", **options)
+        return pd.read_excel(path, sheet_name=None, engine="calamine", **options)
+
+
+def _open_workbook(path: Path, wanted: Sequence[Name]) -> Source:
+    sheets = read_sheets(path)
     headers = {
         (sheet, row): [" ".join(str(cell).splitlines()).strip() for cell in cells.iloc[row]]
         for sheet, cells in sheets.items()

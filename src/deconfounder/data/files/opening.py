@@ -32,6 +32,13 @@ def reading(path: Path) -> Iterator[None]:
         raise InputError(f"Cannot read '{path}' as a table: {str(error)[:300]}") from None
 
 
+def require_file(path: Path) -> None:
+    if not path.exists():
+        raise InputError(f"There is no file '{path}'.")
+    if path.is_file() and not path.stat().st_size:
+        raise InputError(f"'{path}' is empty.")
+
+
 def open_bytes(path: Path) -> IO[bytes]:
     """The file's bytes, unpacked as its extension says."""
     suffix = path.suffix.lower()

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,9 @@ from deconfounder.data.files.spelling import MISSING, decimal_mark, retype, rety
 from deconfounder.data.names import Name
 from deconfounder.data.sources import PART_CELLS, Source
 from deconfounder.errors import InputError
+
+# A few lines of thousands of fields show a file's layout, and each takes long to look through.
+_WIDE_LINE, _MOST_WIDE_LINES = 50_000, 5
 
 
 def read_spaced(
@@ -47,7 +51,7 @@ def of_text(cells: pd.DataFrame) -> Source:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Layout:
+class Layout:
     path: Path
     skip: int  # lines, up to and including the header
     delimiter: str
@@ -55,6 +59,7 @@ class _Layout:
     decimal: str | None
     codes: frozenset[int]  # columns such as 01001, which are labels though nothing else says so
     line_length: int
+    keeps_text: bool = False  # even NA and nan, which are the names of genes
 
     @cached_property
     def _lines(self) -> tuple[int, bool]:
@@ -65,6 +70,10 @@ class _Layout:
                 count += int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == 10))
                 has_quotes |= b'"' in chunk
         return count, has_quotes
+
+    @property
+    def n_lines(self) -> int:
+        return self._lines[0]
 
     def _call(self, read: Callable[..., Any], stream: Any, types: dict[int, Any], size: int) -> Any:
         ragged: list[Any] = []
@@ -92,7 +101,7 @@ class _Layout:
                     include_columns=list(map(str, types)),
                     column_types={str(at): kind for at, kind in types.items() if kind},
                     null_values=sorted(MISSING),
-                    strings_can_be_null=True,
+                    strings_can_be_null=not self.keeps_text,
                     quoted_strings_can_be_null=False,
                     decimal_point="." if self.decimal in (".", None) else ",",
                 ),
@@ -148,6 +157,13 @@ class _Layout:
             table = table.filter(~_blank(self._table(others)))
         return self._frame(table, labels)
 
+    def read_labelled(self) -> pd.DataFrame:
+        """Every column, with the first as text, and any other text as it was typed."""
+        types = self._types(list(range(len(self.names))), [0])
+        table = replace(self, keeps_text=True)._table(types)
+        self._require_own_lines(len(table))
+        return table.to_pandas().set_axis(self.names, axis=1)
+
     def parts(
         self, positions: list[int], labels: list[int]
     ) -> Iterator[Callable[[], pd.DataFrame]]:
@@ -195,7 +211,7 @@ def _records(lines: list[str], delimiter: str) -> dict[int, list[str]]:
     return records
 
 
-def _spaced(path: Path, lines: list[str], layout: _Layout, wanted: Sequence[Name]) -> Source | None:
+def _spaced(path: Path, lines: list[str], layout: Layout, wanted: Sequence[Name]) -> Source | None:
     """PLINK and R separate fields with any white space, and may mix spaces with tabs."""
     words = [[word.strip('"') for word in re.findall(r'"[^"]*"|\S+', line)] for line in lines]
     row = max(range(len(lines)), key=lambda at: header_score(words[at], wanted)[0])
@@ -224,12 +240,22 @@ def _codes(sample: list[list[str]]) -> frozenset[int]:
     )
 
 
-def open_text(path: Path, wanted: Sequence[Name]) -> Source:
+def head_lines(path: Path) -> list[str]:
+    lines: list[str] = []
     # Bytes that are not UTF-8 matter only in the columns that are used.
     with io.TextIOWrapper(open_bytes(path), encoding="utf-8-sig", errors="replace") as text:
-        lines = [line for line, _ in zip(text, range(HEAD_ROWS), strict=False)]
-    if not (head := "".join(lines)).strip():
+        for line in islice(text, HEAD_ROWS):
+            lines.append(line)
+            if sum(len(each) > _WIDE_LINE for each in lines) == _MOST_WIDE_LINES:
+                break
+    if not "".join(lines).strip():
         raise InputError(f"'{path}' is empty.")
+    return lines
+
+
+def open_text(path: Path, wanted: Sequence[Name]) -> Source:
+    lines = head_lines(path)
+    head = "".join(lines)
     records = {d: _records(lines, d) for d in ",;\t|" if d in head or d == ","}
     places = sorted((end, at, d) for at, d in enumerate(records) for end in records[d])
     skip, _, delimiter = max(places, key=lambda p: header_score(records[p[2]][p[0]], wanted))
@@ -250,7 +276,7 @@ def open_text(path: Path, wanted: Sequence[Name]) -> Source:
         for name, cell in zip(names, cells, strict=False)
         if delimiter != "," or "," not in cell or not wanted or header_score([name], wanted)[0]
     ]
-    layout = _Layout(
+    layout = Layout(
         path=path,
         skip=skip,
         delimiter=delimiter,
@@ -261,7 +287,8 @@ def open_text(path: Path, wanted: Sequence[Name]) -> Source:
     )
     # A compressed file is taken to be a fifth of its text.
     is_packed = path.suffix.lower() in COMPRESSED
-    rows = path.stat().st_size * (5 if is_packed else 1) * len(lines) // len(head)
+    body = lines[skip:] or lines
+    rows = path.stat().st_size * (5 if is_packed else 1) * len(body) // sum(map(len, body))
     return _spaced(path, lines, layout, wanted) or Source(
         columns=list(names), reader=layout.read, parts=layout.parts, n_rows=rows, is_file=True
     )

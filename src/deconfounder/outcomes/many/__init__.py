@@ -13,7 +13,10 @@ def many_outcomes(
     data: p.Data,
     *,
     treatment: p.Column,
-    outcomes: p.Columns,
+    outcomes: p.OptionalColumns = None,
+    matrix: p.Matrix = None,
+    sample: p.Column = None,
+    family: Literal["gaussian", "counts"] | None = None,
     covariates: p.Covariates = (),
     null_outcomes: p.Columns = (),
     rank: p.Rank = "auto",
@@ -38,10 +41,22 @@ def many_outcomes(
 
     Parameters
     ----------
+    data
+        A table: a frame, or a text, Parquet, Feather, Excel, Stata, SPSS or SAS file. Beside a
+        matrix it is the sample sheet. AnnData or an .h5ad file is both.
     outcomes
-        The outcomes' columns, or patterns such as "gene_*".
+        The outcomes' columns, or patterns such as "gene_*". Of a matrix, by default all.
+    matrix
+        The outcomes apart from the data, such as genes by samples, either way round: a frame or
+        file, joined by sample ID, or an array in the data's order. For AnnData, a layer's name.
+    sample
+        The data's column of sample IDs. By default, the one that matches the matrix.
+    family
+        counts filters and normalises sequencing counts, and gives log2 fold changes. gaussian takes
+        the outcomes as they stand, as does the default unless they look like sequencing counts.
     null_outcomes
         Outcomes that the treatment cannot affect. They reveal confounding, which is removed.
+        It may be a file of their names.
     method
         auto averages over the confounding. published is the slides' answer, at the least
         confounding that explains the nulls.
@@ -72,11 +87,10 @@ def many_outcomes(
     from deconfounder.confounding.strength import require_one_strength
     from deconfounder.data.arguments import level_and_seed, one_of
     from deconfounder.data.names import as_names
-    from deconfounder.data.study import read_study
-    from deconfounder.graph.consult import consult
     from deconfounder.numerics.cluster import using
     from deconfounder.outcomes.many.fitting import fit_outcomes
     from deconfounder.outcomes.many.fixed_page import fixed_page
+    from deconfounder.outcomes.many.reading import OutcomesRequest, read_outcomes
     from deconfounder.outcomes.many.result import ManyOutcomesResult
     from deconfounder.report.progress import showing_progress
 
@@ -84,30 +98,27 @@ def many_outcomes(
     one_of("method", method, ["auto", "published"])
     require_one_strength(r2, odds, benchmark, multiple)
     require_errors(errors, cluster)
-    null_outcomes = as_names(null_outcomes)
+    request = OutcomesRequest(
+        treatment=treatment,
+        outcomes=None if outcomes is None else as_names(outcomes),
+        nulls=as_names(null_outcomes),
+        covariates=covariates,
+        sample=sample,
+        family=family,
+        graph=graph,
+        treated=treated,
+        missing=missing,
+        weights=weights,
+        cluster=cluster,
+        seed=seed,
+    )
     with showing_progress("Reading the data"), using(client):
-        roles = {"treatment": [treatment], "outcomes": as_names(outcomes) + null_outcomes}
-        per_row = weights, cluster
-        plan = consult(
-            graph, "many_outcomes", data, roles, covariates, null_outcomes, per_row=per_row
-        )
-        study = read_study(
-            plan.data,
-            roles,
-            covariates=plan.covariates,
-            weights=weights,
-            cluster=cluster,
-            treated=treated,
-            missing=missing,
-            may_be_missing=["outcomes"],
-            may_be_constant=["outcomes"],
-            stream_seed=seed,
-        )
+        study, plan = read_outcomes(data, matrix, request)
         strength = r2, odds, benchmark, multiple
         fit, findings = fit_outcomes(
             study, rank, strength, standardize=standardize, errors=errors, level=level, seed=seed
         )
-        page = fixed_page(study, fit, findings, standardize)
+        page = fixed_page(study, fit, findings, standardize, family)
         whole_residual = as_names(whole_residual) + plan.whole_residual
         fit = fit.assuming(null_outcomes=plan.nulls, whole_residual=whole_residual, method=method)
         return plan.noted(ManyOutcomesResult._of(fit, page))
