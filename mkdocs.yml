@@ -34,6 +34,7 @@ nav:
   - choosing.md
   - Analyses:
       - many-outcomes.md
+      - expression.md
       - many-causes.md
       - sensitivity.md
       - control-outcomes.md

@@ -89,7 +89,7 @@ def test_effects_are_log2_fold_changes_of_the_genes_that_pass():
 
 def test_every_route_gives_the_same_logarithms():
     expected = read().values["outcomes"]
-    tallies = pd.concat([COUNTS, COUNTS.sum().to_frame("__no_feature").T])
+    tallies = pd.concat([COUNTS, COUNTS.max().to_frame("__no_feature").T])
     for study in (
         read(None, WIDE, outcomes=["gene_*"]),
         read(scipy.sparse.csc_array(COUNTS.to_numpy())),

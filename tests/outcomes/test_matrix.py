@@ -231,6 +231,7 @@ def test_anndata(form, tmp_path):
         (SHEET, MATRIX.replace(VALUES[0, 4], -999), {}, "'g5' holds -999"),
         (SHEET, MATRIX.replace(VALUES[0, 4], "low"), {}, "'S1' should hold numbers.* 5 is 'low'"),
         (SHEET, MATRIX.T.replace(VALUES[0, 4], "low"), {}, "'g5' should hold numbers"),
+        (SHEET, pd.concat([MATRIX, MATRIX.agg(["sum"])]), {}, "last row.* holds the totals"),
         (SHEET, MATRIX * 0, {}, "No outcome varies"),
         (MATRIX, SHEET, {}, "no column 't'.*`data` is the sample sheet"),
         (SHEET, None, {}, "Name the columns of the `outcomes`, or give the outcomes as `matrix`"),

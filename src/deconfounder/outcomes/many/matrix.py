@@ -21,6 +21,7 @@ from deconfounder.data.missing import Missing
 from deconfounder.data.names import Name, unknown_name
 from deconfounder.data.sources import Source, of_frame, with_names
 from deconfounder.data.tables import open_table
+from deconfounder.data.totals import Tally, require_no_totals
 from deconfounder.errors import InputError
 from deconfounder.numerics.arrays import Bools, Ints
 from deconfounder.outcomes.many.samples import Identifiers, Pairing, as_text, column_title, pair
@@ -35,6 +36,7 @@ _UNASSIGNED = [
     ),
     *("__ambiguous", "X__ambiguous", "N_unmapped", "N_multimapping", "N_noFeature", "N_ambiguous"),
 ]
+_TALLIED_SAMPLES = 6  # which are enough to show a row of totals
 _NO_HEADING = ("", "X", "Unnamed: 0")
 # Columns that describe the genes, though they may hold numbers.
 _ANNOTATION = re.compile(
@@ -252,8 +254,10 @@ def _samples_across(
     notes = _pairing_notes(found, [found.matrix.texts[o] for o in others[is_sample]])
     if unused := [name for name in frame.columns[others[~is_sample]] if name != ""]:
         notes.append(f"Columns of the matrix that are not samples were ignored: {named(unused)}.")
+    values, some = _numbers(frame, found.places, is_number, missing), slice(_TALLIED_SAMPLES)
+    require_no_totals([Tally.of(frame.columns[found.places[some]], values[:, some].astype(float))])
     return SampleMatrix(
-        values=_numbers(frame, found.places, is_number, missing).T,
+        values=values.T,
         names=labels.tolist(),
         rows=found.rows,
         ids=_ids(found, sheet),
