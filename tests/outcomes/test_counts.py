@@ -65,7 +65,7 @@ def test_agreement_with_edger_and_limma_on_real_counts(reference):
     sheet = pd.DataFrame({"t": real["sex"] == "male"}, real["samples"])
     matrix = pd.DataFrame(real["y"].T, real["genes"], real["samples"])
     study = read(matrix, sheet)
-    assert "over 17,288 genes, run from 4,653,658 to 16,500,941." in study.notes[0]
+    assert "over 17,288 genes, run from 4,653,658 to 16,500,941." in study.notes[1]
     logs = pd.DataFrame(study.values["outcomes"], columns=study.names["outcomes"])
     genes = ["ENSG00000229807", "ENSG00000129824", "ENSG00000051596"]
     slopes = np.polyfit(sheet["t"].astype(float), logs[genes], 1)[0]
@@ -78,13 +78,19 @@ def test_agreement_with_edger_and_limma_on_real_counts(reference):
 def test_effects_are_log2_fold_changes_of_the_genes_that_pass():
     result = dc.many_outcomes(WORLD.data, matrix=COUNTS, **WORLD.roles)
     effects, n_low = result.effects, 1200 - len(result.effects)
-    assert result.page.title.endswith(f"on {len(effects):,} outcomes, as log2 fold changes")
+    assert "effects on them are log2 fold changes" in " ".join(result.page.about)
     assert f"about 10 reads in 6 samples: {n_low} of 1,200 genes." in " ".join(result.page.about)
     assert len(SCARCE) > 3
     assert not effects.index.isin(SCARCE).any()
     slope, intercept = np.polyfit(WORLD.effects[effects.index], effects["naive"], 1)
     assert abs(slope - 1) < 0.08
     assert abs(intercept) < 0.06
+
+
+def test_the_filter_follows_the_smallest_group_or_a_doses_leverage():
+    assert counts.fewest_samples(np.repeat([0.0, 1, 2], [8, 3, 8])) == 3
+    assert counts.fewest_samples(np.repeat([0.0, 1], [30, 50])) == 10 + 0.7 * 20
+    assert counts.fewest_samples(np.arange(20.0)) == 6  # 1 / max(hat(1:20)) is 5.38
 
 
 def test_every_route_gives_the_same_logarithms():

@@ -351,7 +351,6 @@ def test_size_limits(monkeypatch, tmp_path):
         (lambda at: 1 + at % 2, "2 levels.*would credit its effect"),
         (lambda at: [f"b{b}" for b in at % 6], "6 levels.*nested.*`cluster='batch'`"),
         (lambda at: [f"b{b}" for b in at % 60], "60 levels.*nested.*`cluster='batch'`"),
-        (lambda at: [f"b{b}" for b in at], "120 levels.*Every row has its own level"),
     ],
 )
 def test_a_treatment_that_a_batch_determines_is_refused(batch, message):

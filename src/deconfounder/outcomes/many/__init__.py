@@ -118,7 +118,7 @@ def many_outcomes(
         fit, findings = fit_outcomes(
             study, rank, strength, standardize=standardize, errors=errors, level=level, seed=seed
         )
-        page = fixed_page(study, fit, findings, standardize, family)
+        page = fixed_page(study, fit, findings, standardize)
         whole_residual = as_names(whole_residual) + plan.whole_residual
         fit = fit.assuming(null_outcomes=plan.nulls, whole_residual=whole_residual, method=method)
         return plan.noted(ManyOutcomesResult._of(fit, page))

@@ -32,12 +32,11 @@ def require_crossed(study: Study) -> None:
         n_levels = int(levels.max()) + 1
         of_level = np.zeros((n_levels, treatment.shape[1]))
         of_level[levels] = treatment
-        if n_levels < 2 or (of_level[levels] != treatment).any():
+        # With a level for every row, the regression's own message says more.
+        if n_levels in (1, study.n_rows) or (of_level[levels] != treatment).any():
             continue
         column = study.covariates.reads[term][0]
-        if n_levels == study.n_rows:
-            fix = f"Every row has its own level, so leave {column!r} out of the covariates."
-        elif n_levels > len(np.unique(of_level, axis=0)):
+        if n_levels > len(np.unique(of_level, axis=0)):
             fix = (
                 f"Since the levels are nested in the groups, give `cluster={column!r}` in place of "
                 "the covariate: the groups are then judged against the differences between levels."

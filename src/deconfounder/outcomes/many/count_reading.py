@@ -97,8 +97,9 @@ def with_counts(
     logs = as_floats(kept if asked is None else taken(values, None, chosen), is_copied=True)
     counts.to_log_cpm(logs, sizes)
     notes = [
-        f"Counts became log2 counts per million. Library sizes, normalised by TMM over "
-        f"{counted(is_kept.sum(), 'gene')}, run from {sizes.min():,.0f} to {sizes.max():,.0f}."
+        "Counts became log2 counts per million, so effects on them are log2 fold changes.",
+        "Library sizes, normalised by TMM over "
+        f"{counted(is_kept.sum(), 'gene')}, run from {sizes.min():,.0f} to {sizes.max():,.0f}.",
     ]
     if n_low := len(wanted) - len(chosen):
         notes.append(f"Filtered out, for lack of {rule}: {n_low:,} of {len(wanted):,} genes.")

@@ -45,9 +45,11 @@ def looks_sequenced(values: NDArray[Any]) -> bool:
 
 
 def fewest_samples(treatment: Floats) -> float:
-    """How many must express a gene: the smallest group, which is one over the largest leverage."""
-    design = np.column_stack([np.ones(len(treatment)), treatment - treatment.mean(axis=0)])
-    size = 1 / np.einsum("ij,ji->i", design, np.linalg.pinv(design)).max()
+    """How many must express a gene: the smallest group, or for a dose one over the top leverage."""
+    size = np.unique(treatment, return_counts=True)[1].min()
+    if size == 1:
+        squares = (treatment - treatment.mean()) ** 2
+        size = 1 / (1 / len(treatment) + squares.max() / squares.sum())
     size = min(size, _LARGE_GROUP + (size - _LARGE_GROUP) * _LARGE_SHARE)
     return float(np.ceil(size - 1e-9))
 

@@ -29,9 +29,7 @@ _DERIVED = "The factors are fitted without them, and their confounding is that o
 _FAILED = "The sampler did not converge at rank {}, so the results there are not known."
 
 
-def fixed_page(
-    study: Study, fit: OutcomesFit, found: OutcomeFindings, standardize: bool, family: str | None
-) -> Page:
+def fixed_page(study: Study, fit: OutcomesFit, found: OutcomeFindings, standardize: bool) -> Page:
     index, chosen, counts = fit.index, found.chosen, found.errors.slopes.n_rows
     short = [
         f"{index[at]} ({counts[at]:,.0f})" for at in np.flatnonzero(counts < study.n_represented)
@@ -40,11 +38,7 @@ def fixed_page(
     unidentified = named(index[chosen.unidentified])
     page = Page(
         title=f"Effects of {study.contrast} on {counted(len(study.asked['outcomes']), 'outcome')}"
-        + (
-            ", in standard deviations"
-            if standardize
-            else ", as log2 fold changes" * (family == "counts")
-        ),
+        + ", in standard deviations" * bool(standardize),
         about=(*study.describe(), *gaps, *derived_sentences(found.basis, list(index), _DERIVED)),
         assumptions=(_LIMITATIONS[chosen.limitation].format(unidentified),)
         if chosen.limitation

@@ -15,7 +15,7 @@ from deconfounder.data.arguments import one_of
 from deconfounder.data.missing import Missing
 from deconfounder.data.names import Name, as_names, expand, given_by_name, is_pattern, unknown_name
 from deconfounder.data.sources import Source
-from deconfounder.data.study import Study, per_row, read_study
+from deconfounder.data.study import Study, read_study, values_per_row
 from deconfounder.data.tables import open_table
 from deconfounder.errors import InputError
 from deconfounder.graph.consult import Plan, consult
@@ -219,7 +219,7 @@ def _design(
     def of_rows(given: Any, argument: str) -> Any:
         if isinstance(given, Hashable):
             return given
-        return per_row(given, pd.DataFrame(index=index), argument).iloc[rows].set_axis(rows)
+        return values_per_row(given, pd.DataFrame(index=index), argument).iloc[rows].set_axis(rows)
 
     study = read_study(
         Source(columns=sheet.columns, reader=reader, is_file=sheet.is_file),
