@@ -15,9 +15,7 @@ from deconfounder.confounding.naive import (
 )
 from deconfounder.confounding.strength import Scale
 from deconfounder.data.arguments import rank_or_auto
-from deconfounder.data.matrices import MOST_CELLS
 from deconfounder.data.study import Study
-from deconfounder.errors import InputError
 from deconfounder.factors.linear.derived import Basis, find_basis
 from deconfounder.factors.linear.spectrum import SpectralStructure, has_few_rows
 from deconfounder.factors.linear.structure import LinearStructure, RankChoice
@@ -71,11 +69,7 @@ def fit_outcomes(
         with blas_for(study.n_rows):
             return _fit_wide(study, rank, strength, standardize, errors, level, seed)
     index = labels(study.names["outcomes"], "outcome")
-    if (outcomes := study.values["outcomes"]).size > MOST_CELLS:
-        raise InputError(
-            f"{counted(study.n_rows, 'row')} by {counted(len(index), 'outcome')} are over the limit "
-            f"of {MOST_CELLS:,} cells, which only far more outcomes than rows may pass."
-        )
+    outcomes = study.values["outcomes"]
     study = replace(study, values=study.values | {"outcomes": np.asarray(outcomes, dtype=float)})
     spread = study.spread("outcomes")
     regressions = regress_outcomes(study, "outcomes")
