@@ -6,10 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import ndtr
 from support import assert_same_effects, coverage, rmse
 
 import deconfounder as dc
 from deconfounder.confounding import evidence as evidence_module
+from deconfounder.confounding.estimates import q_values
 from deconfounder.numerics.moderation import moderated, tail_df, trend_basis
 from deconfounder.outcomes.many import wide
 
@@ -154,3 +156,32 @@ def test_bounds_from_moments_are_those_from_draws(monkeypatch, nulls):
     assert np.quantile(np.abs(bounds - drawn_bounds) / np.ptp(drawn_bounds, axis=0), 0.9) < 0.05
     shares = [each / (1 + each) for each in (needed, drawn_needed)]
     assert np.median(np.abs(shares[0] - shares[1])) < 0.03
+
+
+def test_raising_half_the_genes_does_not_lower_the_others():
+    rng, treatment = np.random.default_rng(0), np.arange(20) % 2
+    truth = pd.Series(np.abs(rng.normal(0, 1, 2000)) * (np.arange(2000) % 2))
+    rates = rng.lognormal(5, 1, 2000) * rng.gamma(50, 1 / 50, (20, 2000))
+    reads = rng.poisson(rates * 2 ** np.outer(treatment, truth))
+    result = dc.many_outcomes(
+        pd.DataFrame({"t": treatment}), matrix=reads, treatment="t", family="counts"
+    )
+    unchanged = result.effects[truth[result.effects.index] == 0]
+    assert unchanged["naive"].mean() < -0.2 and abs(unchanged["estimate"].mean()) < 0.03
+
+
+def test_the_false_discovery_rate_is_used_in_full_when_most_tests_are_real():
+    rng, is_null = np.random.default_rng(0), np.arange(40_000) < 12_000
+    found = q_values(2 * ndtr(-np.abs(rng.normal(size=40_000) + 3.5 * ~is_null))) <= 0.05
+    assert is_null[found].mean() == pytest.approx(0.05, abs=0.005)
+
+
+def test_nulls_give_back_an_effect_that_moves_a_whole_factor():
+    rng, treatment = np.random.default_rng(0), np.arange(40) % 2
+    loadings = rng.normal(size=1500)
+    truth = pd.Series(1.5 * loadings * (np.arange(1500) >= 100))
+    values = np.outer(rng.normal(size=40), loadings) + rng.normal(size=(40, 1500))
+    result = analyse(pd.DataFrame(values + np.outer(treatment, truth)).assign(t=treatment))
+    assert rmse(result, truth) > 1 and coverage(result, truth, "bound_low", "bound_high") > 0.97
+    helped = result.assuming(null_outcomes=range(100))
+    assert rmse(helped, truth) < 0.45 and coverage(helped, truth) > 0.9

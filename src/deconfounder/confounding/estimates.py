@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtr
 
+from deconfounder.confounding.evidence import MOST_SAMPLED_EFFECTS
 from deconfounder.confounding.regions import Regions
 from deconfounder.numerics.arrays import Bools, Floats, Ints
 from deconfounder.numerics.regression import critical_t
@@ -26,9 +27,15 @@ def with_tests(estimate: Floats, ends: Floats, df: Floats, level: float) -> Floa
 
 
 def q_values(p: Floats) -> Floats:
-    """Benjamini and Hochberg's (1995) adjusted p-values."""
-    order = np.argsort(-p)
-    return np.minimum.accumulate(p[order] * len(p) / np.arange(len(p), 0, -1))[np.argsort(order)]
+    """Benjamini and Hochberg's (1995) adjusted p-values.
+
+    Hundreds of tests also show the share that are null (Storey, Taylor and Siegmund 2004).
+    """
+    order, count = np.argsort(-p), len(p)
+    if count > MOST_SAMPLED_EFFECTS:
+        count = min(2 * (1 + int(np.sum(p > 0.5))), count)
+    scaled = np.maximum(p[order] * count / np.arange(len(p), 0, -1), p[order])
+    return np.minimum.accumulate(scaled)[np.argsort(order)]
 
 
 def effects_frame(

@@ -42,6 +42,7 @@ class Study:
     levels: list[Name] = field(default_factory=list)
     notes: list[str]
     is_file: bool = False
+    is_normalised: bool = False  # whether each row's outcomes are known only up to a common shift
     # For a table too large to hold. The rows are then a sample with its cross-products.
     stream: Stream | None = None
     # For a role that may have constant or empty columns: all that were asked for, in their order.

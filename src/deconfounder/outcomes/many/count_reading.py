@@ -103,7 +103,9 @@ def with_counts(
     ]
     if n_low := len(wanted) - len(chosen):
         notes.append(f"Filtered out, for lack of {rule}: {n_low:,} of {len(wanted):,} genes.")
-    study = replace(study, notes=study.notes + notes)
+    # A shift that a chosen few genes share may well be their effect.
+    is_most = bool(2 * len(chosen) > is_kept.sum())
+    study = replace(study, notes=study.notes + notes, is_normalised=is_most)
     return with_values(study, logs, [names[at] for at in chosen], None)
 
 

@@ -81,11 +81,12 @@ def _wide_page(study: Study, fit: OutcomesFit, found: WideFindings) -> Page:
     # The estimate has its own rule for unequal variances, so these are least squares' alone.
     about = errors.about if found.errors.kind != "auto" else ()
     choices = Choices(errors=Choice("moderated", sentence) if found.errors.is_automatic else None)
-    checks = [f"The estimate uses {counted(model.rank, 'direction')} of the residuals."]
+    count = model.rank - study.is_normalised
+    checks = [f"The estimate uses {counted(count, 'direction')} of the residuals."]
     return replace(errors, about=(*about, sentence), choices=choices).joined(
         Page(assumptions=(_LIMITATIONS[limitation],) if limitation else ()),
         rank_page(choice),
-        Page(checks=tuple(checks) * (model.rank != fit.rank)),
+        Page(checks=tuple(checks) * (count != fit.rank)),
         loadings_page(found.loadings, fit.index),
     )
 

@@ -34,6 +34,8 @@ from deconfounder.report.progress import announce
 _FEWEST, _FEWEST_PER_ROW = 100, 4
 # These fix the rows' covariance far better than any one outcome's loadings.
 _MOST_FITTED = 20_000
+# In log2 units: a shift of a few tenths is then plausible, and adds little to the strength.
+_SHIFT_LOADING = 2.0
 _BLOCK_CELLS = 1 << 21
 
 
@@ -48,6 +50,7 @@ class _Block(NamedTuple):
     gaps: np.ndarray
     means: Floats
     sd: Floats
+    units: Floats  # by which the outcomes were divided
 
 
 class _Summary(NamedTuple):
@@ -55,6 +58,7 @@ class _Summary(NamedTuple):
 
     means: Floats
     sd: Floats
+    units: Floats
     naive: Floats
     scores: Floats  # the residual along each axis
     squares: Floats  # of the whitened residual
@@ -107,16 +111,16 @@ class WideOutcomes:
         )
         # The projection is the same, and may have taken long to make.
         vars(part)["projection"] = study.projection
+        means, sd = mean_and_variance(values)[0], part.spread("outcomes")
         if self.standardize:
-            values = part.values["outcomes"] = values / part.spread("outcomes")
+            part.values["outcomes"] = values / sd
         fit, gaps = regress_outcomes(part, "outcomes"), np.isnan(values)
         residuals = fit.residuals
         residuals *= fit.slopes.residual_sd
         if gaps.any():
             residuals[gaps] = 0
-        return _Block(
-            fit.slopes, residuals, gaps, mean_and_variance(values)[0], part.spread("outcomes")
-        )
+        units = sd if self.standardize else np.ones(len(sd))
+        return _Block(fit.slopes, residuals, gaps, means, sd / units, units)
 
     @cached_property
     def _residual_maker(self) -> Floats:
@@ -153,7 +157,7 @@ class WideOutcomes:
         whitened *= (self.direction / np.sqrt(room))[:, None]
         sandwich = squared_norms(cluster_sums(whitened, self.study.clusters).T) / squares * self.df
         return block.slopes, _Summary(
-            block.means, block.sd, naive, scores.T, squares, sandwich, filling
+            block.means, block.sd, block.units, naive, scores.T, squares, sandwich, filling
         )
 
     @cached_property
@@ -236,9 +240,13 @@ class WideOutcomes:
         widening = np.maximum(errors.se**2 - np.maximum(slopes.robust, slopes.classical) ** 2, 0)
         # Real data have weak factors behind the distinct ones. Pure noise would only add error.
         width = rank if self.choice.incomplete else max(2 * self.covariance.n_distinct, rank)
+        loadings = summary.scores[:, :width] / self.length
+        if self.study.is_normalised:
+            # Libraries are scaled as if most genes were unchanged, and any error shifts them all.
+            loadings = np.column_stack([loadings, _SHIFT_LOADING / summary.units])
         return BiasModel(
             naive=summary.naive,
-            loadings=summary.scores[:, :width] / self.length,
+            loadings=loadings,
             variance=variance + widening,
             loading_variance=loading_variance,
             df=1 / inverse_df,
