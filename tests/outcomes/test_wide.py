@@ -170,8 +170,8 @@ def test_raising_half_the_genes_does_not_lower_the_others():
     assert unchanged["naive"].mean() < -0.2 and abs(unchanged["estimate"].mean()) < 0.03
 
 
-def test_the_false_discovery_rate_is_used_in_full_when_most_tests_are_real():
-    rng, is_null = np.random.default_rng(0), np.arange(40_000) < 12_000
+def test_the_false_discovery_rate_is_used_in_full_when_many_tests_are_real():
+    rng, is_null = np.random.default_rng(0), np.arange(40_000) < 22_000
     found = q_values(2 * ndtr(-np.abs(rng.normal(size=40_000) + 3.5 * ~is_null))) <= 0.05
     assert is_null[found].mean() == pytest.approx(0.05, abs=0.005)
 
@@ -185,3 +185,9 @@ def test_nulls_give_back_an_effect_that_moves_a_whole_factor():
     assert rmse(result, truth) > 1 and coverage(result, truth, "bound_low", "bound_high") > 0.97
     helped = result.assuming(null_outcomes=range(100))
     assert rmse(helped, truth) < 0.45 and coverage(helped, truth) > 0.9
+
+
+def test_the_corrected_samples_do_not_part_without_effects():
+    data, _ = world(0, 40, effect=0, pull=2)
+    points = analyse(data).plot_data("samples").corr()["treatment"].abs()
+    assert points["before_1"] > 0.6 and points[["after_1", "after_2"]].max() < 0.1

@@ -68,7 +68,8 @@ class ManyOutcomesResult(RevisableResult):
                 joint = joint_test(fits[:n_arms], estimates[:n_arms], effects, groups.correlation)
                 page = groups_page(dict(zip(groups.names, pages, strict=True)), fit, joint)
             if rows:
-                slopes = np.array([own["estimate"] for own in effects])
+                # The chance part of every estimate would part the groups with no effect at all.
+                slopes = np.array([e["estimate"] * (e["q"] <= 1 - fit.level) for e in effects])
                 page = with_samples(page, rows, fit, slopes)
         page = page.joined(fixed_page)
         return cls(
