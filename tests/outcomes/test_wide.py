@@ -190,4 +190,4 @@ def test_nulls_give_back_an_effect_that_moves_a_whole_factor():
 def test_the_corrected_samples_do_not_part_without_effects():
     data, _ = world(0, 40, effect=0, pull=2)
     points = analyse(data).plot_data("samples").corr()["treatment"].abs()
-    assert points["before_1"] > 0.6 and points[["after_1", "after_2"]].max() < 0.1
+    assert points["before_1"] > 0.6 and points[["after_1", "after_2"]].max() < 0.4

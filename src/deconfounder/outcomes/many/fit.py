@@ -14,6 +14,7 @@ from deconfounder.confounding.scales import radius_to_r2
 from deconfounder.confounding.strength import Scale, Strength
 from deconfounder.confounding.tables import contrast_weights, positions
 from deconfounder.data.arguments import number, one_of
+from deconfounder.data.names import as_names
 from deconfounder.errors import InputError
 from deconfounder.numerics.arrays import Bools, Floats, Ints, squared_norms
 from deconfounder.numerics.regression import critical_t
@@ -131,7 +132,9 @@ class OutcomesFit:
         method: str | None = None,
     ) -> Self:
         def outcomes(given: Any, current: Ints) -> Ints:
-            return current if given is None else self._positions(given)
+            if given is None:
+                return current
+            return self._positions(names) if (names := as_names(given)) else current[:0]
 
         one_of("method", method := method or self.method, ["auto", "published"])
         if method == "auto" and self.models is None:

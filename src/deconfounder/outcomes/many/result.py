@@ -9,7 +9,9 @@ import pandas as pd
 
 from deconfounder.confounding.strength_page import with_source
 from deconfounder.errors import InputError
+from deconfounder.numerics.arrays import Floats
 from deconfounder.numerics.blocks import serial_blas
+from deconfounder.outcomes.many.estimates import RankEstimates
 from deconfounder.outcomes.many.fit import OutcomesFit
 from deconfounder.outcomes.many.groups import GroupsFit, joint_test
 from deconfounder.outcomes.many.groups_page import groups_page
@@ -68,8 +70,7 @@ class ManyOutcomesResult(RevisableResult):
                 joint = joint_test(fits[:n_arms], estimates[:n_arms], effects, groups.correlation)
                 page = groups_page(dict(zip(groups.names, pages, strict=True)), fit, joint)
             if rows:
-                # The chance part of every estimate would part the groups with no effect at all.
-                slopes = np.array([e["estimate"] * (e["q"] <= 1 - fit.level) for e in effects])
+                slopes = np.array(list(map(_as_plotted, effects, estimates)))
                 page = with_samples(page, rows, fit, slopes)
         page = page.joined(fixed_page)
         return cls(
@@ -181,3 +182,14 @@ class ManyOutcomesResult(RevisableResult):
 def _fitted(fit: OutcomesFit, table: pd.DataFrame) -> pd.DataFrame:
     """Without the outcomes that were set aside."""
     return table if fit.asked is None else table.iloc[fit.asked.get_indexer(fit.index)]
+
+
+def _as_plotted(effects: pd.DataFrame, estimates: RankEstimates) -> Floats:
+    """An estimate's error exceeds the rows' noise, and would part the groups with no effect at all.
+
+    So all but the discoveries are scaled down to that noise.
+    """
+    estimate, se = effects["estimate"].to_numpy(), effects["se"].to_numpy() + 1e-300
+    noise = np.sqrt(estimates.model.variance) if estimates.model else se
+    is_found = effects["q"].to_numpy() <= 1 - estimates.regions.level
+    return estimate * np.where(is_found, 1, np.minimum(noise / se, 1))

@@ -84,8 +84,8 @@ def _samples(rows: OutcomeRows, fit: OutcomesFit, effects: Floats) -> Chart | No
         frame=frame,
         caption="The two leading components of the standardised outcomes"
         + f", from {named(filter(None, used))}" * any(used)
-        + ". Correction takes out the factors and covariates and leaves in the effects that were "
-        "discovered. Groups that part after it are no further evidence of those.",
+        + ". Correction takes out the factors and covariates and leaves the effects in. "
+        "Groups that part after it are no further evidence of those.",
         labels={"treatment": rows.name},
         marks=pd.DataFrame({"level": list(rows.levels)}) if rows.levels else None,
     )
