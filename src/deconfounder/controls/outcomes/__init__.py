@@ -21,6 +21,7 @@ def control_outcomes(
     rank: p.Rank = "auto",
     method: Literal["auto", "published"] = "auto",
     adjustment: Literal["auto", "regression", "weighting"] = "auto",
+    family: Literal["gaussian", "binomial", "poisson"] = "gaussian",
     control_names: Annotated[Iterable[Hashable], None] = (),
     graph: p.Graph = None,
     treated: p.Label = None,
@@ -40,12 +41,15 @@ def control_outcomes(
         Outcomes that share the confounders and that the treatment cannot affect: columns, or
         patterns. In Python, also a sparse or dense matrix.
     model
-        The factor model of the controls, as for many causes. auto is a linear one.
+        The factor model of the controls, as for many causes, or shares for a sparse log. auto is
+        shares where that suits, and otherwise a linear one.
     method
         auto corrects for noise in the substitute confounder. published is the thesis's algorithm
         8.1, which does not.
     adjustment
         regression, or weighting by the odds of treatment. auto weights binary and count outcomes.
+    family
+        Of the published method's outcome regression. Its section 8.3 uses poisson.
     control_names
         Names for the columns of a matrix of controls.
 
@@ -60,7 +64,7 @@ def control_outcomes(
     >>> list(dc.control_outcomes(world.data, **world.roles).average_effects.index)
     ['on the treated', 'on the untreated', 'average']
     """
-    from deconfounder.controls.outcomes.fitting import fit_controls
+    from deconfounder.controls.outcomes.fitting import ControlsSettings, fit_controls
     from deconfounder.controls.outcomes.page import choices_page, describe
     from deconfounder.controls.outcomes.reading import without_derived
     from deconfounder.controls.outcomes.result import ControlOutcomesResult
@@ -68,12 +72,28 @@ def control_outcomes(
     from deconfounder.data.cause_matrix import is_matrix, with_matrix
     from deconfounder.data.names import as_names
     from deconfounder.data.study import read_study
+    from deconfounder.errors import InputError
     from deconfounder.graph.consult import consult
     from deconfounder.report.progress import showing_progress
 
     level, seed = level_and_seed(level, seed)
     one_of("method", method, ["auto", "published"])
     one_of("adjustment", adjustment, ["auto", "regression", "weighting"])
+    one_of("family", family, ["gaussian", "binomial", "poisson"])
+    if family != "gaussian" and (method != "published" or adjustment == "weighting"):
+        raise InputError(
+            "`family` belongs to the outcome regression of `method='published'`. Leave it out: "
+            "weighting, which the default gives binary and count outcomes, needs none."
+        )
+    settings = ControlsSettings(
+        model=model,
+        rank=rank,
+        is_published=method == "published",
+        adjustment=adjustment,
+        family=family,
+        level=level,
+        seed=seed,
+    )
     with showing_progress("Reading the data"):
         if is_matrix(controls):
             data, controls = with_matrix(data, [treatment, outcome], controls, control_names)
@@ -91,8 +111,7 @@ def control_outcomes(
             missing=missing,
             may_be_constant=["controls"],
         )
-        study, published = without_derived(study), method == "published"
-        fit = fit_controls(study, model, rank, published, adjustment, level, seed)
-        page = describe(study, fit, published, level)
-        page = page.joined(choices_page(fit, model, adjustment, published))
+        study = without_derived(study)
+        fit = fit_controls(study, settings)
+        page = describe(study, fit, settings).joined(choices_page(fit, settings))
         return plan.noted(ControlOutcomesResult(page=page, rank=fit.scores.rank))

@@ -33,7 +33,7 @@ def _remaining(
     """
     after, error = np.empty((2, controls.shape[1]))
     for part, scores, weights in zip(
-        measures.parts, measures.scores, effect.weights_by_half[::-1], strict=True
+        measures.parts, measures.scores, effect.weights_by_half, strict=True
     ):
         part = part[part < controls.shape[1]]
         design, contrast = rows.design(scores), rows.target_shares - weights

@@ -10,22 +10,42 @@ from deconfounder.confounding.naive import StandardErrors, choose_errors, labels
 from deconfounder.controls.outcomes.balance import Balance, is_unbalanced, measure_balance
 from deconfounder.controls.outcomes.effects import (
     GroupEffect,
-    corrected_effect,
+    effect_from_halves,
+    effect_from_log,
     margin_of_error,
-    published_effect,
 )
-from deconfounder.controls.outcomes.scores import FactorScores, factor_scores
+from deconfounder.controls.outcomes.published import (
+    Family,
+    check_factor_model,
+    check_outcome_model,
+    g_formula,
+    inverse_propensity,
+)
+from deconfounder.controls.outcomes.scores import FactorScores, factor_scores, share_scores
+from deconfounder.controls.outcomes.shares import chance_of_tastes, is_curved
 from deconfounder.controls.outcomes.split_controls import TwoGroups
+from deconfounder.data.arguments import one_of
 from deconfounder.data.study import Study
 from deconfounder.errors import InputError
-from deconfounder.factors.catalogue import resolve_model
+from deconfounder.factors.catalogue import families, is_linear, resolve_model
 from deconfounder.numerics.arrays import Bools
 from deconfounder.numerics.blocks import blas_for
 from deconfounder.numerics.families import Families
 from deconfounder.wording import counted
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, kw_only=True)
+class ControlsSettings:
+    model: Any
+    rank: Any
+    is_published: bool
+    adjustment: str
+    family: Family
+    level: float
+    seed: int
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class ControlsFit:
     naive: StandardErrors
     scores: FactorScores
@@ -34,6 +54,8 @@ class ControlsFit:
     on_treated: GroupEffect
     averages: pd.DataFrame  # on the treated and, if the rows allow, on the untreated and on all
     balance: Balance
+    chance: float  # in a log, that the tastes confound and not the entries
+    predictive: dict[str, float | None]  # the published method's scores, by what was checked
 
 
 def _rows(study: Study) -> TwoGroups:
@@ -52,16 +74,55 @@ def _rows(study: Study) -> TwoGroups:
     )
 
 
-def fit_controls(
-    study: Study, model: Any, rank: Any, published: bool, adjustment: str, level: float, seed: int
-) -> ControlsFit:
+def _measures(study: Study, rows: TwoGroups, settings: ControlsSettings) -> FactorScores:
+    model, rank = settings.model, settings.rank
+    if isinstance(model, str):
+        one_of("model", model, ["auto", *families(), *["shares"] * (not settings.is_published)])
+    is_open = model in ("auto", "shares") and not settings.is_published
+    if is_open and (shares := share_scores(study, rows, rank, model == "shares")):
+        return shares
+    return factor_scores(study, *resolve_model(model, rank), settings.is_published, settings.seed)
+
+
+def _require_family(study: Study, family: Family) -> None:
+    y = study.values["outcome"][:, 0]
+    is_wrong = (y < 0) | (y % 1 != 0) | ((y > 1) & (family == "binomial"))
+    if family != "gaussian" and is_wrong.any():
+        raise InputError(
+            f"Outcome {study.names['outcome'][0]!r} is not "
+            f"{'0 or 1' if family == 'binomial' else 'a count'} in "
+            f"{counted(is_wrong.sum(), 'row')}, as `family={family!r}` needs. Leave `family` out."
+        )
+
+
+def _predictive_scores(
+    study: Study, rows: TwoGroups, measures: FactorScores, settings: ControlsSettings
+) -> dict[str, float | None]:
+    values = np.hstack([study.values["controls"], study.values["outcome"]])
+    model, seed = resolve_model(settings.model, settings.rank)[0], settings.seed
+    if is_linear(model):
+        values = study.projection.residuals(values)
+    scores = {"factor": check_factor_model(values, model, measures.rank, seed)}
+    if settings.adjustment != "weighting":
+        substitute, family = measures.scores[0], settings.family
+        scores["outcome"] = check_outcome_model(rows, substitute, family, study.clusters, seed)
+    return scores
+
+
+def fit_controls(study: Study, settings: ControlsSettings) -> ControlsFit:
     rows, index = _rows(study), labels(study.names["treatment"], "treatment")
+    published, clusters, level = settings.is_published, study.clusters, settings.level
+    _require_family(study, settings.family)
     slopes = regress_outcomes(study, "outcome").slopes
     errors = choose_errors(study, slopes, "auto", index)
     with blas_for(len(study.names["controls"])):
-        measures = factor_scores(study, *resolve_model(model, rank), published, seed)
-    is_real = Families.of(study.values["outcome"]).is_normal[0]
-    weighting = not (is_real or published) if adjustment == "auto" else adjustment == "weighting"
+        measures = _measures(study, rows, settings)
+    chance = chance_of_tastes(rows, measures.log, clusters) if measures.log else 1.0
+    weighting = settings.adjustment == "weighting"
+    if settings.adjustment == "auto" and not published:
+        weighting = not Families.of(study.values["outcome"]).is_normal[0]
+        # Balancing a log's many factors costs much precision, so the line must be seen to fail.
+        weighting = weighting and (not measures.log or is_curved(rows, measures.log))
 
     def effect_on(group: TwoGroups) -> GroupEffect | None:
         others = group.design()[~group.target]
@@ -72,13 +133,18 @@ def fit_controls(
             or not np.ptp(group.y[~group.target])
         ):
             return None
+        if published and weighting:
+            return inverse_propensity(group, measures.scores[0], clusters, level)
         if published:
-            return published_effect(group, measures.scores[0], weighting, study.clusters, level)
-        effect = corrected_effect(group, measures, weighting, study.clusters, level)
+            return g_formula(group, measures.scores[0], settings.family, clusters, level)
+        if measures.log:
+            effect = effect_from_log(group, measures.log, chance, weighting, clusters, level)
+        else:
+            effect = effect_from_halves(group, measures, weighting, clusters, level)
         if measures.is_incomplete or is_unbalanced(study, group, effect, measures):
-            return replace(effect, low=-np.inf, high=np.inf, failure="unbalanced")
+            return replace(effect, beyond=(np.inf, np.inf), failure="unbalanced")
         if weighting and not effect.is_tilted:
-            return replace(effect, low=-np.inf, high=np.inf, failure="no_overlap")
+            return replace(effect, beyond=(np.inf, np.inf), failure="no_overlap")
         return effect
 
     if (treated := effect_on(rows)) is None:
@@ -94,8 +160,17 @@ def fit_controls(
         ranges["average"] = _average(rows, treated, untreated, study, level)
     averages = pd.DataFrame.from_dict(ranges, "index", columns=["estimate", "low", "high"])
     averages = averages.rename_axis("effect") / np.ptp(study.values["treatment"])
-    balance = measure_balance(study, rows, treated, measures)
-    return ControlsFit(errors, measures, weighting, rows.target, treated, averages, balance)
+    return ControlsFit(
+        naive=errors,
+        scores=measures,
+        is_weighted=weighting,
+        is_treated=rows.target,
+        on_treated=treated,
+        averages=averages,
+        balance=measure_balance(study, rows, treated, measures),
+        chance=chance,
+        predictive=_predictive_scores(study, rows, measures, settings) if published else {},
+    )
 
 
 def _average(
@@ -109,8 +184,6 @@ def _average(
     )
     extra = share**2 * treated.extra_variance + (1 - share) ** 2 * untreated.extra_variance
     half = margin_of_error(influence, study.clusters, level, extra)
-    if all(not each.is_weak and np.isfinite(each.low) for each in (treated, untreated)):
-        return estimate, estimate - half, estimate + half
-    low = share * treated.low - (1 - share) * untreated.high
-    high = share * treated.high - (1 - share) * untreated.low
-    return estimate, min(low, estimate - half), max(high, estimate + half)
+    below = share * treated.beyond[0] + (1 - share) * untreated.beyond[1]
+    above = share * treated.beyond[1] + (1 - share) * untreated.beyond[0]
+    return estimate, estimate - half - below, estimate + half + above

@@ -1,7 +1,6 @@
 """The tables, charts and sentences of an analysis with control outcomes."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,8 +8,9 @@ import pandas as pd
 from deconfounder.confounding.errors_page import errors_page
 from deconfounder.confounding.naive import labels
 from deconfounder.confounding.tables import effect_sentence, forest_chart
-from deconfounder.controls.outcomes.effects import GroupEffect
-from deconfounder.controls.outcomes.fitting import ControlsFit
+from deconfounder.controls.outcomes.fitting import ControlsFit, ControlsSettings
+from deconfounder.controls.outcomes.method_page import answers_page, predictive_page
+from deconfounder.controls.outcomes.scores import FactorScores
 from deconfounder.data.study import Study
 from deconfounder.factors.catalogue import is_linear, resolve_model
 from deconfounder.factors.checks.page import rank_page
@@ -31,7 +31,8 @@ _NO_AVERAGE = (
 )
 
 
-def describe(study: Study, fit: ControlsFit, published: bool, level: float) -> Page:
+def describe(study: Study, fit: ControlsFit, settings: ControlsSettings) -> Page:
+    level = settings.level
     index, averages = labels(study.names["treatment"], "treatment"), fit.averages
     naive = {"naive": fit.naive.slopes.estimate[0], "naive_se": fit.naive.naive_se[0]}
     effects = pd.DataFrame(naive | dict(averages.iloc[0]), index)
@@ -53,54 +54,90 @@ def describe(study: Study, fit: ControlsFit, published: bool, level: float) -> P
             + ("." if study.clusters is None else f" and {study.clusters.max() + 1:,} clusters."),
         ),
         verdict=(*verdict, *errors_page(study, fit.naive, index).verdict),
-        assumptions=(*_assumptions(fit.scores.rank, fit.on_treated, published), *failure),
+        assumptions=(*_assumptions(fit, settings.is_published), *failure),
         checks=() if has_average else (flagged(_NO_AVERAGE),),
         tables=(
             Table(name="effects", title="Effect", frame=effects, caption=caption, in_summary=True),
             Table(name="average_effects", title="Effects by group", frame=averages),
         ),
         charts=(forest_chart(averages.assign(naive=naive["naive"]), 1.0, "Effect", caption),),
-    ).joined(_diagnostics(study, fit, index))
+    ).joined(answers_page(study, fit), predictive_page(fit), _diagnostics(study, fit, index))
 
 
-def choices_page(fit: ControlsFit, model: Any, adjustment: str, published: bool) -> Page:
-    """The linear model's ranks, and what was chosen for the settings that were left at auto."""
-    family, used, found = resolve_model(model, "auto")[0], fit.scores.rank, fit.scores.choice
-    page = rank_page(found)
-    if (rank := page.choices.rank) and (used != found.rank or not is_linear(family)):
+def _factors_page(scores: FactorScores, settings: ControlsSettings) -> Page:
+    """The model and the rank, with the linear model's table of ranks if that one was used."""
+    used, found = scores.rank, scores.choice
+    if found is None:
+        model = Choice(
+            "shares",
+            "The controls are a sparse log, and the treatment and outcome do not both follow the rows' "
+            "totals better than their shares.",
+        )
+        rank = Choice(used, f"{counted(used, 'factor')}: those that stand out from the noise.")
+        choices = Choices(
+            model=model if settings.model == "auto" else None,
+            rank=rank if settings.rank == "auto" else None,
+        )
+        return Page(checks=(choices.rank.reason,) if choices.rank else (), choices=choices)
+    family, page = resolve_model(settings.model, "auto")[0], rank_page(found)
+    choices = page.choices
+    if choices.rank and (used != found.rank or not is_linear(family)):
         finding = f"A linear model of the controls finds {counted(found.rank, 'factor')}"
-        rank = Choice(used, f"{finding}, and this is the nearest rank that the analysis can use.")
-    adjusted = Choice("regression", "That suits a continuous outcome.")
-    if published:
-        adjusted = Choice("regression", "That is the published method's default.")
-    elif fit.is_weighted:
-        adjusted = Choice("weighting", "That suits a binary or count outcome.")
-    linear = Choice("factor_analysis", "Controls get a linear model unless another is named.")
-    choices = Choices(
-        model=linear if family is None else None,
-        rank=rank,
-        adjustment=adjusted if adjustment == "auto" else None,
-    )
+        reason = f"{finding}, and this is the nearest rank that the analysis can use."
+        choices = Choices(rank=Choice(used, reason))
+    if family is None:
+        reason = "Controls get a linear model, unless they are a sparse log whose shares matter."
+        if settings.is_published:
+            reason = "Controls get a linear model unless another is named."
+        choices += Choices(model=Choice("factor_analysis", reason))
     return replace(page if is_linear(family) else Page(), choices=choices)
 
 
-def _assumptions(rank: int, effect: GroupEffect, published: bool) -> tuple[str, ...]:
+def choices_page(fit: ControlsFit, settings: ControlsSettings) -> Page:
+    """What was chosen for the settings that were left at auto."""
+    adjusted = Choice("regression", "That suits a continuous outcome.")
+    if settings.is_published:
+        adjusted = Choice("regression", "That is the published method's default.")
+    elif fit.is_weighted:
+        adjusted = Choice("weighting", "That suits a binary or count outcome.")
+    elif fit.scores.log:
+        adjusted = Choice("regression", "In a log, only a curved binary or count outcome is weighted.")
+    choices = Choices(adjustment=adjusted if settings.adjustment == "auto" else None)
+    return _factors_page(fit.scores, settings).joined(Page(choices=choices))
+
+
+def _assumptions(fit: ControlsFit, published: bool) -> tuple[str, ...]:
+    measured = f"the {counted(fit.scores.rank, 'factor')} of the controls"
+    noise = (
+        "The treatment affects no control, and given the factors the controls' noise is "
+        "independent of each other and of the outcome."
+    )
+    if fit.scores.log:
+        measured += ", a row's number of entries and their typical size"
+        noise = (
+            "The treatment affects no control, and a row's entries are independent draws by its "
+            "tastes. The treatment and the outcome may each follow those tastes or the entries."
+        )
+    elif fit.on_treated.is_refuted:
+        noise = (
+            "The treatment affects no control. The controls' noise is not all independent, yet "
+            "one half is a valid instrument for the other, which the data cannot confirm."
+        )
     form = "The mean untreated outcome is linear in the factors and covariates."
     if published:
         form = (
             "The substitute is the confounder itself. Its noise, and the outcome's part in it, "
             "bias the estimate unless there are hundreds of controls."
         )
-    elif effect.is_tilted:
+    elif fit.on_treated.is_tilted:
         form = (
             "The log odds of treatment are about linear in the factors and covariates, or else "
             "the mean untreated outcome is."
         )
     return (
-        f"Every hidden confounder is among the {counted(rank, 'factor')} of the controls. One that "
-        "affects the outcome and no control is not adjusted for.",
-        "The treatment affects no control, and given the factors the controls' noise is "
-        "independent of each other and of the outcome.",
+        f"Every hidden confounder is among {measured}. One that affects the outcome and no "
+        "control is not adjusted for.",
+        noise,
         form,
     )
 

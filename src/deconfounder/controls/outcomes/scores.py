@@ -1,12 +1,15 @@
-"""FactorScores of the confounder from the controls: two independent ones, or the thesis's one."""
+"""Scores of the confounder from the controls: two independent ones, or the thesis's one."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from deconfounder.confounding.naive import labels, residual_sample
+from deconfounder.controls.outcomes.reading import recoded
+from deconfounder.controls.outcomes.shares import LogFactors, follow_totals, is_log, log_factors
+from deconfounder.controls.outcomes.split_controls import TwoGroups
 from deconfounder.data.arguments import rank_or_auto
 from deconfounder.data.matrices import already_screened
 from deconfounder.data.study import Study
@@ -15,7 +18,7 @@ from deconfounder.factors.catalogue import build, is_linear, noise_of
 from deconfounder.factors.linear.fit import Factors, largest_rank
 from deconfounder.factors.linear.halves import best_halves
 from deconfounder.factors.linear.rows import infer_latent
-from deconfounder.factors.linear.structure import LinearStructure, RankChoice
+from deconfounder.factors.linear.structure import MOST_SEARCHED_RANK, LinearStructure, RankChoice
 from deconfounder.factors.traits import traits_of
 from deconfounder.numerics.arrays import Floats, Ints, squared_norms
 from deconfounder.numerics.components import leading_components
@@ -35,7 +38,9 @@ class FactorScores:
     fitted: int  # how many of their weights were fitted with both halves in view
     rank: int
     is_incomplete: bool  # the controls show more factors than can be used
-    choice: RankChoice  # of the linear model, whichever one gave the scores
+    choice: RankChoice | None  # of the linear model, whichever one gave the scores
+    recoded: dict[int, int] = field(default_factory=dict)  # controls, and those that they recode
+    log: LogFactors | None = None  # if the controls are read as shares
 
 
 def _standardised(scores: Floats, most: int) -> Floats:
@@ -80,10 +85,40 @@ def _linear_halves(
     return (apart, 0) if _strength(study, apart, 0) > max(strength, 0) else (together, size)
 
 
+def share_scores(study: Study, rows: TwoGroups, rank: Any, is_asked: bool) -> FactorScores | None:
+    """Unless they were asked for, None where a linear model suits the controls better."""
+    controls = study.values["controls"]
+    # Each factor takes a slope in the outcome's regression among the untreated.
+    most = min(MOST_SEARCHED_RANK, controls.shape[1] // 4, int(np.sum(~rows.target)) // 10)
+    if not (most and is_log(controls)):
+        if is_asked:
+            raise InputError(
+                "`model='shares'` needs a sparse log: over 30 controls that are mostly zero and "
+                "never negative, two or more entries in 95% of the rows, and 10 untreated rows."
+            )
+        return None
+    if not is_asked and rank != "auto" and rank not in range(1, most + 1):
+        return None
+    reason = f"{counted(controls.shape[1], 'control')} and {np.sum(~rows.target):,} untreated rows"
+    if (given := rank_or_auto(rank, most, reason)) == 0:
+        raise InputError("`rank` must be at least 1, or nothing is adjusted.")
+    announce("Finding the log's factors")
+    log = log_factors(controls, given, most)
+    if not is_asked and (not log.found or follow_totals(rows, log, study.clusters)):
+        return None
+    return FactorScores(
+        scores=[log.scores],
+        parts=[np.arange(controls.shape[1])],
+        fitted=0,
+        rank=log.rank,
+        is_incomplete=not log.found,
+        choice=None,
+        log=log,
+    )
+
+
 def factor_scores(study: Study, model: Any, rank: Any, published: bool, seed: int) -> FactorScores:
     controls, size = study.values["controls"], len(study.names["controls"])
-    if size < 2:
-        raise InputError("`controls` must name at least 2 columns, to be split into halves.")
     # The thesis fits the outcome with the controls. We fit the treatment with them, so that a weak
     # factor which the groups differ on is found. It takes no part in the scores.
     values = np.hstack([controls, study.values["outcome" if published else "treatment"]])
@@ -142,4 +177,5 @@ def factor_scores(study: Study, model: Any, rank: Any, published: bool, seed: in
         is_incomplete=is_linear(model)
         and (choice.rank > largest or (given is None and choice.incomplete and count == largest)),
         choice=choice,
+        recoded=recoded(controls),
     )
