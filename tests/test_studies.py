@@ -247,8 +247,8 @@ def test_paper_controls(printed, module, tmp_path):
     module("paper_controls")["write_stand_in"](tmp_path, 500, 120)
     text = printed("paper_controls", "--movielens", tmp_path)
     (methods,) = tables(text)
-    assert re.match(r"MovieLens, of \d+ users and 1[12]\d films", text)
-    assert methods.loc[["oracle", "published"], "÷ no adjustment"].max() < 0.6
+    assert re.match(r"MovieLens, of \d+ users and 1[12]\d items", text)
+    assert methods.loc[["oracle", "published", "default"], "÷ no adjustment"].max() < 0.6
     assert methods.loc["default", "interval %"] > methods.loc["no adjustment", "interval %"]
 
 

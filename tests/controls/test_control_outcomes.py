@@ -11,6 +11,7 @@ from statsmodels.sandbox.regression.gmm import IV2SLS
 from support import assert_same_effects, coverage, words
 
 import deconfounder as dc
+from deconfounder.controls.outcomes.published import g_formula
 from deconfounder.controls.outcomes.split_controls import Instruments, TwoGroups
 
 
@@ -69,6 +70,7 @@ def test_two_controls_give_two_stage_least_squares():
         data, treatment="treatment", outcome="outcome", controls="control_*"
     )
     assert result.effects["estimate"].iloc[0] == pytest.approx(np.mean(estimates))
+    assert_allclose(np.sort(result.answers["estimate"]), np.sort(estimates))
 
 
 def test_the_robust_set_covers_at_its_level_with_weak_instruments():
@@ -127,7 +129,9 @@ def test_hundreds_of_sparse_controls_are_strong_instruments():
     ratings = 4.0 * (rng.poisson(0.5 * tastes[:, np.arange(320) % 4]) > 0)
     treated = rng.logistic(4 * (tastes[:, 0] - 0.25)) > 0
     data = pd.DataFrame({"t": treated, "y": treated + 5 * tastes[:, 0] + rng.normal(size=700)})
-    result = dc.control_outcomes(data, treatment="t", outcome="y", controls=ratings, rank=3)
+    result = dc.control_outcomes(
+        data, treatment="t", outcome="y", controls=ratings, rank=3, model="factor_analysis"
+    )
     row = result.effects.iloc[0]
     assert 0.6 < row["low"] < 1 < row["high"] < 1.4 < row["naive"]
     before, after = re.search(r"by (\S+) standard dev.*? and (\S+) after", words(result)).groups()
@@ -214,3 +218,198 @@ def test_the_chosen_rank_is_the_one_used_when_no_factor_is_found():
     result, _ = next(runs(1, loading_sd=0))
     assert result.choices.rank.value == result.rank == 1
     assert "finds 0 factors" in result.choices.rank.reason
+
+
+def verdict(result):
+    return " ".join(result.page.verdict)
+
+
+@pytest.mark.parametrize(
+    ("name", "outcome", "experiment", "widest"),
+    [
+        ("men_cps", "re78", 1794, 3000),
+        ("men_psid", "re78", 1794, 3500),
+        ("men_full_psid", "re78", 886, 20_000),
+        ("women_psid", "re79", 821, 8000),
+    ],
+)
+def test_lalonde_agrees_with_the_experiments(reference, name, outcome, experiment, widest):
+    data = pd.read_csv(reference(f"lalonde/{name}.csv"))
+    controls = list(data.columns.intersection(["re74", "re75", "u74", "u75"]))
+    covariates = list(data.columns.drop(["treat", outcome, *controls]))
+    result = dc.control_outcomes(
+        data, treatment="treat", outcome=outcome, controls=controls, covariates=covariates
+    )
+    row = result.effects.iloc[0]
+    assert row["low"] < experiment < row["high"] < row["low"] + widest
+    assert abs(row["estimate"] - experiment) < 1100
+    assert ("disagree" in verdict(result)) == ("u75 recodes re75" in verdict(result))
+    assert ("disagree" in verdict(result)) == ("re74" not in controls)
+
+
+def test_halves_that_disagree_reach_the_interval_and_the_verdict():
+    """The outcome shares the noise of `b`, which is then no instrument for `a`."""
+    rng = np.random.default_rng(0)
+    hidden, first, second, own = rng.normal(size=(4, 4000))
+    treated = rng.logistic(hidden) > 0
+    data = pd.DataFrame({"t": treated, "a": hidden + first, "b": hidden + second})
+    data["y"] = treated + hidden + second + own
+    result = dc.control_outcomes(data, treatment="t", outcome="y", controls=["a", "b"])
+    answers, row = result.answers, result.effects.iloc[0]
+    assert answers.loc["adjusted for b", "estimate"] == pytest.approx(1, abs=0.1)
+    assert answers.loc["adjusted for a", "high"] < 0.5
+    assert_allclose(row[["low", "high"]], [answers["low"].min(), answers["high"].max()])
+    assert "halves of the controls disagree" in verdict(result)
+    assert result.average_effects.loc["average", "high"] > 1
+
+
+def test_sound_halves_are_seldom_said_to_disagree():
+    results = [result for result, _ in runs(30, {"rank": 1}, n=500, n_controls=4, rank=1)]
+    assert sum("disagree" in verdict(result) for result in results) <= 1
+
+
+@pytest.mark.parametrize("recode", [np.exp, np.sign, lambda x: -np.floor(x)])
+def test_a_control_that_recodes_another_is_left_out_or_flagged(recode):
+    simulation = dc.simulate.control_outcomes(n_controls=4, rank=1)
+    data = simulation.data.assign(again=recode(simulation.data["control_1"]))
+    both = simulation.roles | {"controls": ["again", *simulation.roles["controls"]]}
+    result = dc.control_outcomes(data, **both)
+    assert "are left out" in words(result) and "again" in words(result)
+    if recode is not np.exp:  # which is as much the source as the other
+        assert_same_effects(result, dc.control_outcomes(data, **simulation.roles))
+    alone = dc.control_outcomes(data, **both | {"controls": ["again", "control_1"]})
+    assert "assumptions fail" in verdict(alone) and "recodes" in verdict(alone)
+
+
+def log_study(confounder, n=4000, seed=0, slope=0):
+    """About 20 entries a row, in 3 genres. The effect on the treated is 1."""
+    rng = np.random.default_rng(seed)
+    tastes, activity = rng.dirichlet(2 * np.ones(3), n), rng.gamma(3, 1 / 3, n) + 0.15
+    genres = np.arange(240) % 3
+    log = 1.0 * (rng.poisson(0.22 * activity[:, None] * tastes[:, genres]) > 0)
+    hidden = {
+        "tastes": tastes[:, 0],
+        "entries": log[:, genres == 0].sum(axis=1) / np.maximum(log.sum(axis=1), 1),
+        "totals": activity * tastes[:, 0] / 1.5,
+    }[confounder]
+    treated = rng.logistic(5 * (hidden - hidden.mean())) > 0
+    effect = 1 + slope * (hidden - hidden[treated].mean())
+    data = pd.DataFrame({"t": treated, "y": effect * treated + 5 * hidden + rng.normal(size=n)})
+    return {"data": data, "treatment": "t", "outcome": "y", "controls": log}
+
+
+@pytest.mark.parametrize(("confounder", "slope"), [("entries", 0), ("tastes", 0), ("entries", 4)])
+def test_a_log_shows_whether_its_entries_confound_or_the_tastes_behind_them(confounder, slope):
+    result = dc.control_outcomes(**log_study(confounder, slope=slope))
+    row, errors = result.effects.iloc[0], (result.answers["estimate"] - 1).abs()
+    assert result.choices.model.value == "shares" and row["naive"] > 1.6
+    assert errors.idxmin() == f"the {confounder} confound" and errors.max() > 0.15
+    assert abs(row["estimate"] - 1) < 0.1
+    assert row["low"] < 1 < row["high"] < row["low"] + 1
+
+
+def test_a_log_whose_totals_confound_gets_the_linear_model():
+    result = dc.control_outcomes(**log_study("totals", 2000), rank=3)
+    assert result.choices.model.value == "factor_analysis"
+    assert result.effects["estimate"].item() == pytest.approx(1, abs=0.15)
+
+
+def test_a_log_without_tastes_gives_no_interval():
+    study = log_study("tastes", 600)
+    study["controls"] = np.random.default_rng(0).poisson(0.1, (600, 240))
+    assert np.isinf(dc.control_outcomes(**study, model="shares").effects["low"]).all()
+
+
+def test_a_curved_count_in_a_log_is_weighted():
+    study = log_study("entries")
+    rate = np.exp(
+        5 * study["controls"][:, ::3].sum(axis=1) / (study["controls"].sum(axis=1) + 1e-9)
+    )
+    study["data"]["y"] = np.random.default_rng(0).poisson(rate / 5 + study["data"]["t"])
+    result = dc.control_outcomes(**study)
+    assert result.choices.adjustment.value == "weighting"
+    assert result.answers["estimate"].iloc[0] == pytest.approx(1, abs=0.3)
+
+
+def test_a_logs_order_and_units_do_not_matter_and_its_choices_can_be_passed_back(tmp_path):
+    study, rng = log_study("tastes", 600), np.random.default_rng(0)
+    study["controls"] *= rng.integers(1, 6, study["controls"].shape)
+    expected, order = dc.control_outcomes(**study), rng.permutation(600)
+    moved = {
+        "data": study["data"].iloc[order],
+        "controls": scipy.sparse.csr_array(study["controls"][order, ::-1] * rng.gamma(5, size=240)),
+    }
+    choices = {name: choice.value for name, choice in expected.choices.made().items()}
+    result = dc.control_outcomes(**study | moved, **choices)
+    assert_same_effects(result, expected, rtol=1e-4)
+    assert len(choices) == 3 and not result.choices.made()
+    result.save(tmp_path / "log.dcf")
+    assert_allclose(dc.load(tmp_path / "log.dcf").answers, result.answers)
+
+
+def test_an_effect_planted_in_coats_log_is_found(reference):
+    """The shoppers' gender confounds, and is seen only through the coats that they rated."""
+    log = np.loadtxt(reference("coat/train.ascii"))
+    is_woman, rng = (
+        np.loadtxt(reference("coat/user_features.ascii"))[:, 1],
+        np.random.default_rng(0),
+    )
+    rows = []
+    for _ in range(12):
+        treated = rng.logistic(2 * is_woman - 1) > 0
+        data = pd.DataFrame({"t": treated, "y": treated + 2 * is_woman + rng.normal(size=290)})
+        rows.append(dc.control_outcomes(data, treatment="t", outcome="y", controls=log).effects)
+    rows = pd.concat(rows)
+    assert abs(rows["estimate"].mean() - 1) < 0.2 * (rows["naive"].mean() - 1)
+    assert ((rows["low"] < 1) & (rows["high"] > 1)).sum() >= 10
+    assert (rows["high"] - rows["low"]).median() < 1.2
+
+
+@pytest.mark.parametrize(
+    ("family", "law"), [("poisson", sm.families.Poisson), ("binomial", sm.families.Binomial)]
+)
+def test_the_g_formula_agrees_with_statsmodels_and_the_jackknife(family, law):
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=(300, 1))
+    target = rng.logistic(z[:, 0]) > 0
+    y = rng.poisson(np.exp((target + z[:, 0]) / 2 - 0.5)).clip(0, 1 if family == "binomial" else 99)
+
+    def theirs(kept):
+        design = np.column_stack([target, np.ones(300), z])[kept]
+        fit, own = sm.GLM(y[kept], design, law()).fit(), design[target[kept]]
+        return np.mean(fit.predict(own) - fit.predict(own * [0, 1, 1]))
+
+    rows = TwoGroups(y=1.0 * y, target=target, covariates=z[:, :0], weights=np.ones(300))
+    effect = g_formula(rows, z, family, None, 0.95)
+    assert effect.estimate == pytest.approx(theirs(np.arange(300)), rel=1e-5)
+    left_out = [effect.estimate - theirs(np.arange(300) != row) for row in range(20)]
+    assert_allclose(effect.influence[:20], left_out, rtol=0.1, atol=1e-4)
+
+
+def test_the_published_method_checks_both_its_models():
+    simulation = dc.simulate.control_outcomes(outcome="count")
+    roles = simulation.roles | {"method": "published", "rank": 3, "family": "poisson"}
+    result = dc.control_outcomes(simulation.data, **roles)
+    scores = re.findall(r"(\w+) model's predictive score is (\S+),", " ".join(result.page.checks))
+    assert [name for name, _ in scores] == ["factor", "outcome"]
+    assert_allclose([float(score) for _, score in scores], 0.5, atol=0.08)
+
+    # These counts vary far more than Poisson ones.
+    rng = np.random.default_rng(0)
+    spread = simulation.data.assign(outcome=rng.negative_binomial(1, 0.002, 2000))
+    assert "outcome model's predictive score" in verdict(dc.control_outcomes(spread, **roles))
+    counts = rng.negative_binomial(1, 0.002, (2000, 20))
+    failed = dc.control_outcomes(spread, **roles | {"controls": counts, "model": "poisson"})
+    assert "factor model's predictive score" in verdict(failed)
+
+
+def test_a_family_or_model_that_does_not_apply_is_refused():
+    simulation = dc.simulate.control_outcomes(300, n_controls=6)
+    for change, message in (
+        ({"family": "poisson"}, "belongs to the outcome regression"),
+        ({"family": "poisson", "method": "published"}, "'outcome' is not a count in 300 rows"),
+        ({"model": "shares"}, "needs a sparse log"),
+        ({"model": "shares", "method": "published"}, "`model`"),
+    ):
+        with pytest.raises(dc.InputError, match=message):
+            dc.control_outcomes(simulation.data, **simulation.roles | change)

@@ -73,7 +73,9 @@ def _factors_page(scores: FactorScores, settings: ControlsSettings) -> Page:
             "The controls are a sparse log, and the treatment and outcome do not both follow the rows' "
             "totals better than their shares.",
         )
-        rank = Choice(used, f"{counted(used, 'factor')}: those that stand out from the noise.")
+        assert scores.log
+        reason = f"{scores.log.found} stand out from the noise, and fainter ones may confound too."
+        rank = Choice(used, f"{counted(used, 'factor')}: {reason}")
         choices = Choices(
             model=model if settings.model == "auto" else None,
             rank=rank if settings.rank == "auto" else None,
@@ -101,7 +103,9 @@ def choices_page(fit: ControlsFit, settings: ControlsSettings) -> Page:
     elif fit.is_weighted:
         adjusted = Choice("weighting", "That suits a binary or count outcome.")
     elif fit.scores.log:
-        adjusted = Choice("regression", "In a log, only a curved binary or count outcome is weighted.")
+        adjusted = Choice(
+            "regression", "In a log, only a curved binary or count outcome is weighted."
+        )
     choices = Choices(adjustment=adjusted if settings.adjustment == "auto" else None)
     return _factors_page(fit.scores, settings).joined(Page(choices=choices))
 

@@ -5,7 +5,12 @@ from typing import Any, Literal
 import numpy as np
 from scipy.special import ndtr
 
-from deconfounder.controls.outcomes.effects import GroupEffect, bridged_effect, margin_of_error, pooled_effect
+from deconfounder.controls.outcomes.effects import (
+    GroupEffect,
+    bridged_effect,
+    margin_of_error,
+    pooled_effect,
+)
 from deconfounder.controls.outcomes.split_controls import Bridge, TwoGroups
 from deconfounder.factors.catalogue import build, is_linear, noise_of
 from deconfounder.factors.checks.predictive import HeldOut, Trial

@@ -76,7 +76,8 @@ def log_factors(controls: Floats, rank: int | None, most: int) -> LogFactors:
     seen, (row, column) = 1.0 * (entries > 0), entries.nonzero()
     counts, popularity = seen.sum(axis=1), seen.sum(axis=0)
     loadings, found = _tastes(seen, most)
-    rank = max(found, 1) if rank is None else rank
+    # A real log's factors fade slowly into the noise, and a needless one costs little.
+    rank = int(np.clip(2 * found, 1, most)) if rank is None else rank
     sizes = np.log(entries.data)
     sizes = np.round(sizes - (np.bincount(column, sizes) / popularity)[column], 9)
     marks = np.column_stack([loadings[:, :rank], sizes])
@@ -111,7 +112,9 @@ def log_halves(rows: TwoGroups, log: LogFactors) -> tuple[list[Floats], list[Flo
     """
     others, design = ~rows.target, rows.design()
     root = np.sqrt(rows.weights[others])[:, None]
-    scores = log.scores - design @ np.linalg.lstsq(design[others] * root, log.scores[others] * root)[0]
+    scores = (
+        log.scores - design @ np.linalg.lstsq(design[others] * root, log.scores[others] * root)[0]
+    )
     own, noise = scores[others] * root, log.noise[others] * root
     spread = own.T @ own + 1e-9 * np.eye(own.shape[1])
     noisiness, axes = scipy.linalg.eigh(noise.T @ noise, spread)
@@ -132,7 +135,9 @@ def is_curved(rows: TwoGroups, log: LogFactors) -> bool:
     root = np.sqrt(rows.weights[others])[:, None]
     design, y = rows.design(log.scores)[others] * root, rows.y[others, None] * root
     residuals = unexplained(y, design)
-    line = (y - residuals) / root
+    # Each row's place on the line is fitted without it, or skewed noise would pass for a bend.
+    leverage = np.sum(design * np.linalg.pinv(design).T, axis=1, keepdims=True)
+    line = (y - residuals / np.maximum(1 - leverage, 1e-8)) / root
     terms = unexplained((line - line.mean()) ** 2 * root, design) * residuals
     return bool(terms.sum() ** 2 > chdtri(1, SIGNIFICANCE) * np.sum(terms**2))
 
