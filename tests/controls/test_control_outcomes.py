@@ -260,12 +260,20 @@ def test_halves_that_disagree_reach_the_interval_and_the_verdict():
     assert answers.loc["adjusted for a", "high"] < 0.5
     assert_allclose(row[["low", "high"]], [answers["low"].min(), answers["high"].max()])
     assert "halves of the controls disagree" in verdict(result)
+    assert verdict(result).startswith("If one of the controls'")
     assert result.average_effects.loc["average", "high"] > 1
 
 
-def test_sound_halves_are_seldom_said_to_disagree():
-    results = [result for result, _ in runs(30, {"rank": 1}, n=500, n_controls=4, rank=1)]
-    assert sum("disagree" in verdict(result) for result in results) <= 1
+@pytest.mark.parametrize("n_treated", [1, 150])
+def test_sound_halves_are_seldom_said_to_disagree(n_treated):
+    alarms = 0
+    for seed in range(20):
+        simulation = dc.simulate.control_outcomes(500, n_controls=4, rank=1, seed=seed)
+        data = simulation.data[
+            simulation.data["treatment"].pipe(lambda t: t * t.cumsum()) <= n_treated
+        ]
+        alarms += "disagree" in verdict(dc.control_outcomes(data, **simulation.roles, rank=1))
+    assert alarms <= 1
 
 
 @pytest.mark.parametrize("recode", [np.exp, np.sign, lambda x: -np.floor(x)])

@@ -86,7 +86,7 @@ def bridged_effect(
     level: float,
     parts: Floats | None = None,
 ) -> GroupEffect:
-    """The mean of the bridges' answers, in equal ``parts`` unless given."""
+    """The sum of these ``parts`` of the bridges' answers, by default their mean."""
     shares, groups = rows.target_shares, np.arange(len(rows.y)) if clusters is None else clusters
     group_shares = np.bincount(groups, shares)
     parts = np.full(len(bridges), 1 / len(bridges)) if parts is None else parts
@@ -116,10 +116,12 @@ def pooled_effect(
     return GroupEffect(float(slopes[0]), influence, margin, [-solver[0] * ~rows.target])
 
 
-def _compare(first: GroupEffect, second: GroupEffect, clusters: Ints | None) -> tuple[float, float]:
-    """The p-value of their difference, and the share of its square that chance does not explain."""
-    variance, df = _variance(first.influence - second.influence, clusters)
-    ratio = abs(first.estimate - second.estimate) / np.sqrt(variance + 1e-300)
+def _against_chance(
+    difference: float, influence: Floats, clusters: Ints | None, extra_variance: float = 0.0
+) -> tuple[float, float]:
+    """Its p-value, and the share of its square that chance does not explain."""
+    variance, df = _variance(influence, clusters, extra_variance)
+    ratio = abs(difference) / np.sqrt(variance + 1e-300)
     return float(2 * stdtr(df, -ratio)), float(1 - 1 / max(ratio, 1) ** 2)
 
 
@@ -153,11 +155,14 @@ def effect_from_halves(
     pairs = (measures.scores[::-1], measures.scores)
     bridges = [fit_bridge(rows, pair[0], pair[1], tilt) for pair in pairs]
     instruments = [Instruments(rows, pair[0], pair[1], measures.fitted) for pair in pairs]
-    first, second = answers = [bridged_effect(rows, [each], clusters, level) for each in bridges]
-    agreement, unexplained = _compare(first, second, clusters)
+    answers = [bridged_effect(rows, [each], clusters, level) for each in bridges]
+    gap = bridged_effect(rows, bridges, clusters, level, np.array([1.0, -1.0]))
+    agreement, unexplained = _against_chance(
+        gap.estimate, gap.influence, clusters, gap.extra_variance
+    )
     if is_refuted := agreement <= SIGNIFICANCE or bool(measures.recoded):
         # Whatever makes the less precise answer so also magnifies its bias.
-        squares = np.array([second.margin, first.margin]) ** 2 + 1e-300
+        squares = np.array([each.margin for each in answers[::-1]]) ** 2 + 1e-300
         effect = bridged_effect(rows, bridges, clusters, level, squares / squares.sum())
         answers = [
             _with_strength(answer, [each], clusters, level)
@@ -191,8 +196,9 @@ def effect_from_log(
     if not tilt:
         # The target's own rows sharpen the slopes, as far as the groups differ in them by chance.
         pooled = pooled_effect(rows, log.scores, clusters, level)
-        shift = (1 - _compare(pooled, plain, clusters)[1]) * (pooled.estimate - plain.estimate)
-        effect = replace(effect, estimate=effect.estimate + shift)
+        shift = pooled.estimate - plain.estimate
+        unexplained = _against_chance(shift, pooled.influence - plain.influence, clusters)[1]
+        effect = replace(effect, estimate=effect.estimate + (1 - unexplained) * shift)
     return replace(
         effect.widened(*_hull(answers)),
         weights_by_half=plain.weights_by_half,

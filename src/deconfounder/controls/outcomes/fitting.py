@@ -52,6 +52,7 @@ class ControlsFit:
     is_weighted: bool  # by the odds of treatment, and not by regression
     is_treated: Bools
     on_treated: GroupEffect
+    on_untreated: GroupEffect | None
     averages: pd.DataFrame  # on the treated and, if the rows allow, on the untreated and on all
     balance: Balance
     chance: float  # in a log, that the tastes confound and not the entries
@@ -166,6 +167,7 @@ def fit_controls(study: Study, settings: ControlsSettings) -> ControlsFit:
         is_weighted=weighting,
         is_treated=rows.target,
         on_treated=treated,
+        on_untreated=untreated,
         averages=averages,
         balance=measure_balance(study, rows, treated, measures),
         chance=chance,

@@ -1,5 +1,6 @@
 """The tables, charts and sentences of an analysis with control outcomes."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 from deconfounder.confounding.errors_page import errors_page
 from deconfounder.confounding.naive import labels
 from deconfounder.confounding.tables import effect_sentence, forest_chart
+from deconfounder.controls.outcomes.effects import GroupEffect
 from deconfounder.controls.outcomes.fitting import ControlsFit, ControlsSettings
 from deconfounder.controls.outcomes.method_page import answers_page, predictive_page
 from deconfounder.controls.outcomes.scores import FactorScores
@@ -31,6 +33,14 @@ _NO_AVERAGE = (
 )
 
 
+def _effect_sentence(values: Iterable[float], group: str, *parts: GroupEffect) -> str:
+    if any(part.is_refuted for part in parts):
+        return effect_sentence(
+            values, f"If one of the controls' two discordant halves is right, then {group}"
+        )
+    return effect_sentence(values, group.capitalize())
+
+
 def describe(study: Study, fit: ControlsFit, settings: ControlsSettings) -> Page:
     level = settings.level
     index, averages = labels(study.names["treatment"], "treatment"), fit.averages
@@ -42,9 +52,10 @@ def describe(study: Study, fit: ControlsFit, settings: ControlsSettings) -> Page
     if (step := np.ptp(study.values["treatment"])) != 1:
         caption += f" It is divided by {step:g}, the gap between the treatment's two values."
     failure = (_FAILURES[fit.on_treated.failure],) if fit.on_treated.failure else ()
-    verdict = [effect_sentence(averages.iloc[0], "On the treated"), *failure]
-    if has_average := "average" in averages.index:
-        verdict.append(effect_sentence(averages.loc["average"], "Over everyone"))
+    verdict = [_effect_sentence(averages.iloc[0], "on the treated", fit.on_treated), *failure]
+    if fit.on_untreated:
+        both = fit.on_treated, fit.on_untreated
+        verdict.append(_effect_sentence(averages.loc["average"], "over everyone", *both))
     controls = counted(len(study.names["controls"]), "control outcome")
     return Page(
         title=f"Effect of {study.contrast} on {study.names['outcome'][0]}, from {controls}",
@@ -55,7 +66,7 @@ def describe(study: Study, fit: ControlsFit, settings: ControlsSettings) -> Page
         ),
         verdict=(*verdict, *errors_page(study, fit.naive, index).verdict),
         assumptions=(*_assumptions(fit, settings.is_published), *failure),
-        checks=() if has_average else (flagged(_NO_AVERAGE),),
+        checks=() if fit.on_untreated else (flagged(_NO_AVERAGE),),
         tables=(
             Table(name="effects", title="Effect", frame=effects, caption=caption, in_summary=True),
             Table(name="average_effects", title="Effects by group", frame=averages),
@@ -70,8 +81,8 @@ def _factors_page(scores: FactorScores, settings: ControlsSettings) -> Page:
     if found is None:
         model = Choice(
             "shares",
-            "The controls are a sparse log, and the treatment and outcome do not both follow the rows' "
-            "totals better than their shares.",
+            "The controls are a sparse log, and the treatment and outcome do not both follow "
+            "the rows' totals better than their shares.",
         )
         assert scores.log
         reason = f"{scores.log.found} stand out from the noise, and fainter ones may confound too."
