@@ -186,6 +186,4 @@ def test_the_charts_of_many_outcomes(result):
     assert (
         counts["adjusted"].iloc[0] == (result.effects["p"] < 0.05).sum() < counts["naive"].iloc[0]
     )
-    points = result.plot_data("samples")
-    assert abs(points["after_1"].corr(points["treatment"])) > 0.95
     assert len(result.plot("p_values").axes) == len(result.plot("samples").axes) == 2

@@ -187,7 +187,9 @@ def test_nulls_give_back_an_effect_that_moves_a_whole_factor():
     assert rmse(helped, truth) < 0.45 and coverage(helped, truth) > 0.9
 
 
-def test_the_corrected_samples_do_not_part_without_effects():
+def test_the_corrected_samples_part_only_with_effects():
     data, _ = world(0, 40, effect=0, pull=2)
     points = analyse(data).plot_data("samples").corr()["treatment"].abs()
     assert points["before_1"] > 0.6 and points[["after_1", "after_2"]].max() < 0.4
+    points = analyse(world(0, 40, pull=0)[0]).plot_data("samples").corr()["treatment"].abs()
+    assert points["before_1"] < 0.5 and points["after_1"] > 0.95
