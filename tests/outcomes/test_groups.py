@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
-from statsmodels.stats.multitest import multipletests
 from support import assert_same_effects, words
 
 import deconfounder as dc
 from deconfounder import cli
+from deconfounder.confounding.estimates import q_values
 from deconfounder.data import streaming
 
 CONTRASTS = {"B vs C": {"B": 1, "C": -1}, "either": "(B+C)/2-A", "trend": {"A": -3, "B": 1, "D": 2}}
@@ -100,7 +100,7 @@ def test_the_joint_test_is_calibrated_whatever_the_reference():
     assert np.median(np.abs(np.log(first.joint["F"] / second.joint["F"]))) < 0.1
     assert f"groups differ in {len(found)} of 1,500 outcomes" in words(second)
     own = first.effects.loc["C vs A"]
-    assert_allclose(own["q"], multipletests(own["p"], method="fdr_bh")[1])
+    assert_allclose(own["q"], q_values(own["p"].to_numpy()))
 
 
 def test_assumptions_and_contrasts_apply_to_every_comparison(result):

@@ -144,7 +144,8 @@ class MomentRegion:
         room = np.maximum(gap**2 - t**2 * self.variance, 0)
         root = np.sqrt(room * self.bias_variance + self.variance * bias**2)
         least = quantile(self.min_squared_radius, np.array([0.5, (1 - level) / 2]))
-        return least[0] + (gap / bias) ** 2, least[1] + (room / (gap * bias + t * root)) ** 2
+        radius = room / (gap * bias + t * root + 1e-300)
+        return least[0] + (gap / bias) ** 2, least[1] + radius**2
 
 
 def region(effects: Draws, least: LeastConfounding) -> Region:

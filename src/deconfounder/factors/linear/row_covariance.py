@@ -43,7 +43,8 @@ class RowCovariance:
             covariance = Covariance.of_matrix(scaled @ scaled.T, len(squares))
             values, axes = covariance.leading(np.ones(len(residuals)), count, axes)
             # Two rows that are copies would leave a direction with no variance to divide by.
-            values, axes = np.maximum(values[:count], 1e-6 * np.median(values)), axes[:, :count]
+            floor = max(1e-6 * np.median(values), 1e-15 * values[0])
+            values, axes = np.maximum(values[:count], floor), axes[:, :count]
             left = covariance.variances.sum() - values.sum()
             rest = max(left / (df - count), 1e-6 * values[-1]) if df > count else values[-1]
             unit = np.exp((np.log(values).sum() + (df - count) * np.log(rest)) / df)

@@ -55,6 +55,8 @@ def discovery_sentences(
         f"At a false discovery rate of {rate} there are effects on {len(found):,} of {tested}, "
         f"{up:,} up and {len(found) - up:,} down{leading(found)}."
     )
+    if not regions.total:
+        return [*doubt, sentence]
     strength = (
         f"up to {phrase(regions.total / (1 + regions.total))} of the {of_what}'s residual variance"
     )
@@ -75,7 +77,8 @@ def discoveries_page(fit: OutcomesFit, regions: Regions, effects: pd.DataFrame) 
         name="ranked",
         title="Outcomes in order of evidence",
         frame=effects[_RANKED].assign(survives_bounds=_excludes_zero(effects)).iloc[ranking],
-        caption="By `p`, without any nulls. `survives_bounds` is whether the bounds exclude zero.",
+        caption="By `p`, without any nulls. `survives_bounds` is whether the bounds exclude zero. "
+        "They make no allowance for the number of tests, so read it together with `q`.",
         in_report=is_many,
     )
     if not (is_many and len(ranking)):

@@ -44,6 +44,7 @@ class OutcomesFit:
     models: dict[int, BiasModel] | None = None  # what the default method needs
     unidentified: Bools | None = None
     asked: pd.Index | None = None  # all the outcomes, if some were set aside
+    unestimable: pd.Index | None = None  # those of them that vary, but have no regression
     # The outcomes that are made of others, and (derived, outcomes) the weights that make them.
     derived: Ints = field(default_factory=lambda: np.zeros(0, dtype=int))
     derived_weights: Floats | None = None
@@ -180,8 +181,10 @@ class OutcomesFit:
             if self.derived_weights is not None:
                 own += matrix[:, self.derived] @ self.derived_weights
             own[:, self.derived] = 0
-            df = regions.evidence.df[rows]
-            model = replace(model.combined(own), naive=matrix @ model.naive, df=df)
+            model = replace(model.combined(own), naive=matrix @ model.naive)
+            # Moderated variances have degrees of freedom of their own.
+            if model.n_factors is None:
+                model = replace(model, df=regions.evidence.df[rows])
         frame = estimates.effects(rows, model)
         shares = radius_to_r2(regions.robustness(rows))
         frame = arranged(frame, naive.naive[rows], naive.se[rows])

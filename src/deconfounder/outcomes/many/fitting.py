@@ -23,6 +23,7 @@ from deconfounder.numerics.arrays import Floats
 from deconfounder.numerics.blocks import blas_for
 from deconfounder.numerics.covariance import EXACT_COLUMNS
 from deconfounder.numerics.regression import Errors
+from deconfounder.outcomes.many.degenerate import with_empty_directions
 from deconfounder.outcomes.many.evidence import EvidenceBuilder, RankEvidence
 from deconfounder.outcomes.many.fit import OutcomesFit
 from deconfounder.outcomes.many.residuals import compare_groups, pairwise_correlations
@@ -47,12 +48,13 @@ class OutcomeFindings:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class WideFindings:
+class ModeratedFindings:
     """The same for far more outcomes than rows."""
 
     errors: StandardErrors
     choice: RankChoice
     loadings: Floats
+    n_empty: int  # directions of the rows along which no outcome varies
 
 
 def fit_outcomes(
@@ -64,7 +66,7 @@ def fit_outcomes(
     errors: Errors,
     level: float,
     seed: int,
-) -> tuple[OutcomesFit, OutcomeFindings | WideFindings]:
+) -> tuple[OutcomesFit, OutcomeFindings | ModeratedFindings]:
     if is_wide(study):
         with blas_for(study.n_rows):
             return _fit_wide(study, rank, strength, standardize, errors, level, seed)
@@ -139,9 +141,10 @@ def _fit_wide(
     errors: Errors,
     level: float,
     seed: int,
-) -> tuple[OutcomesFit, WideFindings]:
+) -> tuple[OutcomesFit, ModeratedFindings]:
     index = labels(study.names["outcomes"], "outcome")
     sizes = f"{counted(len(index), 'outcome')} and {counted(study.n_rows, 'row')}"
+    study, n_empty = with_empty_directions(study)
     given = rank_or_auto(rank, max(study.n_rows - study.projection.rank - 3, 0), sizes)
     wide = WideOutcomes(study, given, standardize)
     standard_errors = choose_errors(study, wide.slopes, errors, index)
@@ -159,7 +162,9 @@ def _fit_wide(
         scale=scale,
         strength=scale.resolve(*strength),
         level=level,
-    ), WideFindings(errors=standard_errors, choice=wide.choice, loadings=wide.loadings)
+    ), ModeratedFindings(
+        errors=standard_errors, choice=wide.choice, loadings=wide.loadings, n_empty=n_empty
+    )
 
 
 def _choose_rank(

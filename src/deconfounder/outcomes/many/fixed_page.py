@@ -13,7 +13,7 @@ from deconfounder.factors.linear.derived_page import derived_sentences
 from deconfounder.numerics.arrays import Floats
 from deconfounder.numerics.blocks import blas_for
 from deconfounder.outcomes.many.fit import OutcomesFit
-from deconfounder.outcomes.many.fitting import OutcomeFindings, WideFindings
+from deconfounder.outcomes.many.fitting import ModeratedFindings, OutcomeFindings
 from deconfounder.report.choices import Choice, Choices
 from deconfounder.report.page import Chart, Page, Table, flagged
 from deconfounder.wording import counted, named, p_value
@@ -33,7 +33,7 @@ _FAILED = "The sampler did not converge at rank {}, so the results there are not
 
 
 def fixed_page(
-    study: Study, fit: OutcomesFit, found: OutcomeFindings | WideFindings, standardize: bool
+    study: Study, fit: OutcomesFit, found: OutcomeFindings | ModeratedFindings, standardize: bool
 ) -> Page:
     index, counts = fit.index, found.errors.slopes.n_rows
     short = np.flatnonzero(counts < study.n_represented)
@@ -45,7 +45,7 @@ def fixed_page(
         about=(*study.describe(), *gaps),
         tables=(benchmark_table(fit.scale.benchmarks),),
     )
-    if isinstance(found, WideFindings):
+    if isinstance(found, ModeratedFindings):
         return page.joined(_wide_page(study, fit, found))
     chosen = found.chosen
     unidentified = named(index[chosen.unidentified])
@@ -69,7 +69,7 @@ def fixed_page(
     )
 
 
-def _wide_page(study: Study, fit: OutcomesFit, found: WideFindings) -> Page:
+def _wide_page(study: Study, fit: OutcomesFit, found: ModeratedFindings) -> Page:
     assert fit.models
     model, choice = fit.models[fit.rank], found.choice
     limitation = "incomplete" if choice.incomplete else None if choice.rank else "no_factor"
@@ -83,7 +83,12 @@ def _wide_page(study: Study, fit: OutcomesFit, found: WideFindings) -> Page:
     choices = Choices(errors=Choice("moderated", sentence) if found.errors.is_automatic else None)
     count = model.rank - study.is_normalised
     checks = [f"The estimate uses {counted(count, 'direction')} of the residuals."]
+    empty = flagged(
+        "Some rows are copies or combinations of others, as when batches were already taken out. "
+        f"The tests have {counted(found.n_empty, 'degree')} of freedom fewer for that."
+    )
     return replace(errors, about=(*about, sentence), choices=choices).joined(
+        Page(checks=(empty,) * bool(found.n_empty)),
         Page(assumptions=(_LIMITATIONS[limitation],) if limitation else ()),
         rank_page(choice),
         Page(checks=tuple(checks) * (count != fit.rank)),

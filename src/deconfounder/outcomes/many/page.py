@@ -23,6 +23,7 @@ from deconfounder.confounding.verdict import (
     sign_sentences,
 )
 from deconfounder.numerics.arrays import Floats, Ints
+from deconfounder.outcomes.many.degenerate import UNESTIMABLE
 from deconfounder.outcomes.many.discoveries_page import discoveries_page, discovery_sentences
 from deconfounder.outcomes.many.estimates import RankEstimates
 from deconfounder.outcomes.many.fit import OutcomesFit
@@ -48,6 +49,8 @@ def describe(fit: OutcomesFit, estimates: RankEstimates) -> Page:
     all_effects = effects.reindex(asked)
     if fit.asked is not None:
         all_effects["reason"] = np.where(asked.isin(fit.index), "", "constant or empty")
+        if fit.unestimable is not None:
+            all_effects.loc[asked.isin(fit.unestimable), "reason"] = UNESTIMABLE
     tables = (
         effects_table(all_effects, caption, leading),
         Table(
@@ -180,9 +183,13 @@ def _verdict(
         sentence = found_sentence(radius_to_r2(estimates.squared_radii), "treatment", fit.level)
         evidence = regions.evidence
         naive = q_values(t_intervals(evidence.naive, evidence.se, evidence.df, fit.level)[3])
-        if lost := np.sum((naive <= 1 - fit.level) & (effects["q"] > 1 - fit.level)):
+        is_found = naive <= 1 - fit.level
+        if lost := np.sum(is_found & (effects["q"] > 1 - fit.level)):
+            taken = counted(lost, "sign")
+            if len(fit.index) > MANY:
+                taken = f"{lost:,} of the {counted(is_found.sum(), 'effect')}"
             sentence += (
-                f" That takes away {counted(lost, 'sign')} that least squares finds, wrongly if "
+                f" That takes away {taken} that least squares finds, wrongly if "
                 "it is the treatment that moves the factors."
             )
         sentences.append(sentence)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from deconfounder.confounding.strength_page import with_source
+from deconfounder.data.names import as_names
 from deconfounder.errors import InputError
 from deconfounder.numerics.arrays import Floats
 from deconfounder.numerics.blocks import serial_blas
@@ -15,8 +16,9 @@ from deconfounder.outcomes.many.estimates import RankEstimates
 from deconfounder.outcomes.many.fit import OutcomesFit
 from deconfounder.outcomes.many.groups import GroupsFit, joint_test
 from deconfounder.outcomes.many.groups_page import groups_page
+from deconfounder.outcomes.many.nulls import find_nulls
 from deconfounder.outcomes.many.page import describe
-from deconfounder.outcomes.many.rows import Adjustment, OutcomeRows
+from deconfounder.outcomes.many.rows import MANY, Adjustment, OutcomeRows
 from deconfounder.outcomes.many.rows_page import corrected_table, substitute_table, with_samples
 from deconfounder.report.atomic import PathLike
 from deconfounder.report.page import Chart, Page, Table
@@ -93,11 +95,17 @@ class ManyOutcomesResult(RevisableResult):
 
         It takes the analysis's own argument names; what is not given stays as it is.
         """
+        notes: list[str] = []
+        if names := [] if null_outcomes is None else as_names(null_outcomes):
+            # A published list names genes that a study lacks, or that its filter took.
+            asked = list(self.fit.index if self.fit.asked is None else self.fit.asked)
+            null_outcomes, notes = find_nulls(names, asked, is_strict=len(asked) <= MANY)
         given = r2, odds, benchmark, multiple, null_outcomes, whole_residual, level, method
         if groups := self.groups:
             groups = replace(groups, others=tuple(fit.assuming(*given) for fit in groups.others))
         result = self._of(self.fit.assuming(*given), self.fixed_page, groups, self.rows)
-        return result._protecting(self._inputs)
+        page = replace(result.page, about=tuple(dict.fromkeys((*result.page.about, *notes))))
+        return replace(result, page=page)._protecting(self._inputs)
 
     def contrast(self, weights: Mapping[Any, Any]) -> pd.DataFrame:
         """A weighted sum of effects, such as ``{"a": 1, "b": -1}``, with its bounds.

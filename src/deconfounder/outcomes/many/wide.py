@@ -6,7 +6,7 @@ loadings, and what is left once that covariance is divided out gives its moderat
 
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -83,8 +83,9 @@ class WideOutcomes:
         counts = self.sample.gaps.sum(axis=0)
         enough = max(_FEWEST, _FEWEST_PER_ROW * self.df, len(counts) // 4)
         fullest = counts <= np.sort(counts)[min(enough, len(counts)) - 1]
+        residuals = self.sample.residuals[:, slice(None) if fullest.all() else fullest]
         self.covariance = RowCovariance.of(
-            self.sample.residuals[:, slice(None) if fullest.all() else fullest],
+            residuals * self.sample.units[fullest] if standardize else residuals,
             self.df,
             trend_basis(self.sample.means[fullest]),
             least=(rank or 0) + 1,
@@ -132,6 +133,16 @@ class WideOutcomes:
     def _precision(self) -> Floats:
         return self.covariance.precision(self._residual_maker)
 
+    @cached_property
+    def _influence(self) -> Floats:
+        """Of each row's residual in the robust variance, which is HC2."""
+        room = np.maximum(1 - self.study.projection.leverage - self.direction**2, 1e-6)
+        return self.direction / np.sqrt(room)
+
+    def _by_cluster(self, weights: Floats) -> Any:
+        clusters = self.study.clusters
+        return summing_matrix(np.arange(len(weights)) if clusters is None else clusters, weights)
+
     def _filled(self, block: _Block) -> tuple[Floats, Floats, Floats]:
         """Least squares on these is generalised least squares on the rest (Yates 1933)."""
         naive, filling = block.slopes.estimate, np.zeros((len(block.means), 2))
@@ -153,12 +164,17 @@ class WideOutcomes:
         scores = self.covariance.axes.T @ residuals
         whitened = self.covariance.whitened(residuals, scores)
         squares = squared_norms(whitened.T)
-        room = np.maximum(1 - self.study.projection.leverage - self.direction**2, 1e-6)
-        whitened *= (self.direction / np.sqrt(room))[:, None]
+        whitened *= self._influence[:, None]
         sandwich = squared_norms(cluster_sums(whitened, self.study.clusters).T) / squares * self.df
         return block.slopes, _Summary(
             block.means, block.sd, block.units, naive, scores.T, squares, sandwich, filling
         )
+
+    def _moderated(self, variances: Floats) -> tuple[Floats, float]:
+        """In the data's units. A standard deviation holds the effect, which would mask itself."""
+        squares = self.summary.units**2
+        variances, prior_df = moderated(variances * squares, self.slopes.df, self.trend)
+        return variances / squares, prior_df
 
     @cached_property
     def whole_loading(self) -> Floats:
@@ -175,7 +191,7 @@ class WideOutcomes:
 
     def evidence(self, errors: StandardErrors, seed: int) -> Evidence:
         slopes, whole = self.slopes, self.whole_loading
-        variances, prior_df = moderated(slopes.residual_sd**2, slopes.df, self.trend)
+        variances, prior_df = self._moderated(slopes.residual_sd**2)
         noise = np.maximum(1 - squared_norms(self.loadings), 1e-8)
         is_open = self.choice.incomplete or not self.choice.rank
         return Evidence(
@@ -200,14 +216,19 @@ class WideOutcomes:
         logs = np.log(np.maximum(self.summary.sandwich, 1e-6))
         logs -= logs.mean()
         robust_df = float(np.median(self.slopes.robust_df))
+        if len(self.study.levels) > 2:
+            # A count of rows overlooks the groups' means, and noise would pass for unequal
+            # variance. Satterthwaite's count does not.
+            parts = self._by_cluster(self._influence)
+            products = parts @ (parts @ self._residual_maker).T
+            robust_df = min(robust_df, float(np.trace(products) ** 2 / np.sum(products**2)))
         chance = float(log_variance(robust_df) - log_variance(float(np.median(self.slopes.df))))
         weight = max(1 - chance / max(logs.var(), 1e-12), 0)
         return np.exp(weight * logs), weight * chance
 
     def _unpredictable_variance(self) -> float:
         """Of the slope, from the noise in each row or cluster that the others cannot predict."""
-        clusters, rows = self.study.clusters, np.arange(self.study.n_rows)
-        parts = summing_matrix(rows if clusters is None else clusters, self.direction)
+        parts = self._by_cluster(self.direction)
         free, weighed = (
             (parts * (parts @ each)).sum(axis=1) for each in (self._residual_maker, self._precision)
         )
@@ -216,14 +237,16 @@ class WideOutcomes:
 
     def _tails(self, variances: Floats, prior_df: float) -> float:
         """Each axis in turn stands in for a treatment with no effects, to show t's real tails."""
-        at = self.sample_columns
+        # Filled gaps are nearer zero than values, and a mixture of the two has tails of its own.
+        counts = self.sample.gaps.sum(axis=0)
+        at = self.sample_columns[counts <= np.sort(counts)[:_FEWEST][-1]]
         squares = self.summary.scores[at] ** 2 / self.covariance.values
         df = (self.slopes.df[at] + prior_df)[:, None]
         return tail_df(squares * (df - 1) / np.maximum(df * variances[at, None] - squares, 1e-300))
 
     def model(self, errors: StandardErrors) -> BiasModel:
         slopes, summary, rank = self.slopes, self.summary, self.choice.rank
-        variances, prior_df = moderated(summary.squares / slopes.df, slopes.df, self.trend)
+        variances, prior_df = self._moderated(summary.squares / slopes.df)
         nominal = float(np.median(slopes.df)) + prior_df
         inverse_df = 1 / (slopes.df + prior_df) + max(
             1 / self._tails(variances, prior_df) - 1 / nominal, 0
