@@ -134,6 +134,7 @@ def test_order_units_and_blocks_change_nothing(monkeypatch):
     ]
     assert_allclose(moved[columns] / 7, plain.effects[columns], atol=0.01)
     monkeypatch.setattr(wide, "_MOST_FITTED", 1500)
+    monkeypatch.setattr(wide, "_CELLS_ALWAYS_FITTED", 0)
     monkeypatch.setattr(wide, "_BLOCK_CELLS", 9000)
     blocks = analyse(data).effects
     assert_allclose(blocks["naive"], plain.effects["naive"])
@@ -193,3 +194,12 @@ def test_the_corrected_samples_part_only_with_effects():
     assert points["before_1"] > 0.6 and points[["after_1", "after_2"]].max() < 0.4
     points = analyse(world(0, 40, pull=0)[0]).plot_data("samples").corr()["treatment"].abs()
     assert points["before_1"] < 0.5 and points["after_1"] > 0.95
+
+
+@pytest.mark.parametrize("batches", ["aabcbcdd", "aababb", "aaabbbcaabbccc"])
+def test_a_known_batch_that_is_unbalanced(batches):
+    treatment = 1 * (np.arange(len(batches)) >= len(batches) / 2)
+    worlds = [world(seed, len(batches), rank=1, pull=0, treatment=treatment) for seed in range(3)]
+    runs = [(analyse(d.assign(batch=list(batches)), covariates=["batch"]), t) for d, t in worlds]
+    false_share, power = false_share_and_power(runs)
+    assert false_share < 0.1 and power > 0.15

@@ -33,7 +33,7 @@ from deconfounder.report.progress import announce
 # With fewer outcomes in all, or to each row, the weak directions would be mostly chance.
 _FEWEST, _FEWEST_PER_ROW = 100, 4
 # These fix the rows' covariance far better than any one outcome's loadings.
-_MOST_FITTED = 20_000
+_MOST_FITTED, _CELLS_ALWAYS_FITTED = 20_000, 5_000_000
 # In log2 units: a shift of a few tenths is then plausible, and adds little to the strength.
 _SHIFT_LOADING = 2.0
 _BLOCK_CELLS = 1 << 21
@@ -72,7 +72,8 @@ class WideOutcomes:
     def __init__(self, study: Study, rank: int | None, standardize: bool):
         self.study, self.standardize, size = study, standardize, len(study.names["outcomes"])
         self.df = study.n_rows - study.projection.rank - 1
-        self.sample_columns = np.arange(0, size, -(-size // _MOST_FITTED))
+        most = max(_MOST_FITTED, _CELLS_ALWAYS_FITTED // study.n_rows)
+        self.sample_columns = np.arange(0, size, -(-size // most))
         self.sample = self._block(self.sample_columns)
         treatment = study.projection.residuals(study.values["treatment"])[:, 0]
         self.length = float(np.linalg.norm(treatment))
@@ -215,13 +216,11 @@ class WideOutcomes:
         """
         logs = np.log(np.maximum(self.summary.sandwich, 1e-6))
         logs -= logs.mean()
-        robust_df = float(np.median(self.slopes.robust_df))
-        if len(self.study.levels) > 2:
-            # A count of rows overlooks the groups' means, and noise would pass for unequal
-            # variance. Satterthwaite's count does not.
-            parts = self._by_cluster(self._influence)
-            products = parts @ (parts @ self._residual_maker).T
-            robust_df = min(robust_df, float(np.trace(products) ** 2 / np.sum(products**2)))
+        # A count of rows overlooks the fitted means, and noise would pass for unequal variance.
+        # Satterthwaite's count does not.
+        parts = self._by_cluster(self._influence)
+        products = parts @ (parts @ self._residual_maker).T
+        robust_df = float(np.trace(products) ** 2 / np.sum(products**2))
         chance = float(log_variance(robust_df) - log_variance(float(np.median(self.slopes.df))))
         weight = max(1 - chance / max(logs.var(), 1e-12), 0)
         return np.exp(weight * logs), weight * chance
