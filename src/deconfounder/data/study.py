@@ -262,7 +262,9 @@ def read_study(
         if role not in may_be_missing and role not in may_be_absent
         for name, column in zip(names[role], np.isnan(values[role]).T, strict=True)
     } | terms.missing()
-    row_weights = None if weights is None else columns.weights(_per_row(weights, frame, "weights"))
+    row_weights = (
+        None if weights is None else columns.weights(values_per_row(weights, frame, "weights"))
+    )
     if row_weights is not None:
         gaps[NO_WEIGHT] = ~(row_weights > 0)
     for role in may_be_missing:
@@ -277,7 +279,9 @@ def read_study(
     if row_weights is not None and isinstance(weights, Hashable):
         declared.require_declared(row_weights[rows, None], [weights])
     clusters, on_clusters = (
-        (None, []) if cluster is None else _clusters(_per_row(cluster, frame, "cluster"), rows)
+        (None, [])
+        if cluster is None
+        else _clusters(values_per_row(cluster, frame, "cluster"), rows)
     )
     study = Study(
         names=names,
@@ -355,7 +359,7 @@ def _complete_rows(gaps: dict[Name, Bools], n_rows: int) -> tuple[Ints, list[str
     return rows, _left_out({name: gap.sum() for name, gap in gaps.items()}, len(rows), n_rows)
 
 
-def _per_row(given: Any, frame: pd.DataFrame, argument: str) -> pd.Series:
+def values_per_row(given: Any, frame: pd.DataFrame, argument: str) -> pd.Series:
     """A column's name, a Series that is matched by label, or one value a row."""
     if isinstance(given, Hashable):
         return frame[given]

@@ -1,11 +1,14 @@
 """Units followed over time, some of which become treated (Wang's thesis, section 8.2)."""
 
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, get_args
 
 from deconfounder.data import parameters as p
 
 if TYPE_CHECKING:
     from deconfounder.panels.result import PanelResult
+
+Method = Literal["auto", "kriging", "did", "sc", "sdid", "entropy", "factor", "published"]
+Inference = Literal["auto", "pooled", "placebo", "bootstrap"]
 
 
 @p.with_shared_parameters
@@ -17,9 +20,12 @@ def panel(
     outcome: p.Column,
     treatment: p.Column,
     covariates: p.Covariates = (),
-    method: Literal["auto", "did", "sc", "sdid", "entropy", "factor", "published"] = "auto",
+    method: Method = "auto",
+    drift: float = 1.0,
     rank: p.Rank = "auto",
-    inference: Literal["auto", "placebo", "bootstrap"] = "auto",
+    inference: Inference = "auto",
+    weights: p.PerRow = None,
+    cluster: p.PerRow = None,
     graph: p.Graph = None,
     treated: p.Label = None,
     missing: p.Missing = None,
@@ -35,23 +41,33 @@ def panel(
     time
         The column of periods: numbers or dates.
     treatment
-        A column that is 1 from the period in which a unit's treatment starts, and otherwise 0.
-        Two labels also serve, with treated.
+        A column that is 1 where a unit is treated, and otherwise 0. Two labels also serve, with
+        treated.
     covariates
-        Columns that vary over time and that the treatment does not affect, or a formula.
+        Columns that the treatment does not affect, or a formula. One that never changes within a
+        unit lets trends differ by it.
     method
-        auto improves on sdid as far as placebos show a gain. did is difference in differences, sc
-        synthetic control, sdid synthetic difference in differences, entropy (or published) the
-        weights of maximum entropy, and factor the generalised synthetic control.
+        auto is kriging, which predicts each unit from its own untreated periods and takes any
+        pattern of treatment, as does did, difference in differences. sc is synthetic control, sdid
+        synthetic difference in differences, entropy (or published) the weights of maximum entropy,
+        and factor the generalised synthetic control.
+    drift
+        The bounds let the gap change in each period by this multiple of the most that it did
+        before treatment.
     rank
         For the factor method, the number of factors, or auto to choose it by placebo error.
     inference
-        Where intervals come from. auto suits the number of treated units.
+        Where intervals come from: placebos among the donors, the spread of the treated units
+        (bootstrap), or both pooled by the number of treated units, as auto does.
+    weights
+        A column of weights, such as population, for the fit and for the average effect.
+    cluster
+        A column that groups whole units, such as the state that sets a county's policy.
 
     Returns
     -------
     PanelResult
-        The average effect on the treated, its course over time, the weights and the placebos.
+        The average effect on the treated, its bounds and course over time, and the checks.
 
     Examples
     --------
@@ -59,7 +75,7 @@ def panel(
     >>> dc.panel(world.data, **world.roles, method="sdid").choices.inference.value
     'placebo'
     """
-    from deconfounder.data.arguments import level_and_seed, one_of
+    from deconfounder.data.arguments import level_and_seed, number, one_of
     from deconfounder.graph.consult import consult
     from deconfounder.panels.fitting import fit_panel
     from deconfounder.panels.page import choices_page, describe
@@ -68,16 +84,15 @@ def panel(
     from deconfounder.report.progress import showing_progress
 
     level, seed = level_and_seed(level, seed)
-    one_of("method", method, ["auto", "did", "sc", "sdid", "entropy", "factor", "published"])
-    one_of("inference", inference, ["auto", "placebo", "bootstrap"])
+    one_of("method", method, get_args(Method))
+    one_of("inference", inference, get_args(Inference))
+    drift = number("drift", drift, 0)
     with showing_progress("Reading the data"):
-        roles = {"treatment": [treatment], "outcome": [outcome]}
-        plan = consult(graph, "sensitivity", data, roles, covariates, built_in=[unit, time])
-        table = read_panel(
-            plan.data, unit, time, outcome, treatment, plan.covariates, treated, missing
-        )
-        fit = fit_panel(
-            table, "entropy" if method == "published" else method, rank, inference, seed
-        )
-        page = describe(table, fit, level).joined(choices_page(fit, rank, inference))
-        return plan.noted(PanelResult(page=page, rank=fit.rank))
+        causal = {"treatment": [treatment], "outcome": [outcome]}
+        plan = consult(graph, "sensitivity", data, causal, covariates, built_in=[unit, time])
+        roles = {"unit": unit, "time": time, "outcome": outcome, "treatment": treatment}
+        table = read_panel(plan.data, roles, plan.covariates, weights, cluster, treated, missing)
+        estimator = {"auto": "kriging", "published": "entropy"}.get(method, method)
+        fit = fit_panel(table, estimator, rank, inference, level, seed)
+        page = describe(table, fit, drift).joined(choices_page(table, fit, method, rank, inference))
+        return plan.noted(PanelResult(page=page, rank=fit.estimate.rank))

@@ -1,220 +1,149 @@
-"""Check the design, take out covariates, run the estimator, and run it again on placebos."""
+"""Select the cells, run the estimator, and check it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
-from deconfounder.data.arguments import rank_or_auto
 from deconfounder.errors import InputError
-from deconfounder.numerics.arrays import Floats, Ints
+from deconfounder.numerics.arrays import Floats, Ints, squared_norms
 from deconfounder.numerics.blocks import serial_blas
-from deconfounder.numerics.projection import Projection
-from deconfounder.numerics.regression import regress
-from deconfounder.panels import estimators, resampling
-from deconfounder.panels.diagnostics import (
-    Shortage,
-    TimePlacebo,
-    dominant_cells,
-    leave_one_out,
-    placebo_in_time,
+from deconfounder.panels import diagnostics
+from deconfounder.panels.design import (
+    Design,
+    Selection,
+    any_of,
+    identified,
+    require_pattern,
+    select_cells,
 )
-from deconfounder.panels.estimators import Design, Estimator, Synthetic, by_cohort
+from deconfounder.panels.drift import DriftBounds, earlier_trend, mean_horizon
+from deconfounder.panels.estimate import PanelEstimate
+from deconfounder.panels.imputation import impute
 from deconfounder.panels.reading import Panel
+from deconfounder.panels.resampling import synthesise
+from deconfounder.panels.two_way import UnitLevels, fit_two_way
 from deconfounder.panels.uncertainty import Uncertainty, measure_uncertainty
 from deconfounder.report.progress import announce
-from deconfounder.wording import counted, listed
-
-_WEIGHTINGS = {
-    "sc": estimators.synthetic_control,
-    "sdid": estimators.synthetic_did,
-    "entropy": estimators.maximum_entropy,
-}
-_ALLOW_GAPS = ("did", "factor")
-
-
-@dataclass(frozen=True, eq=False)
-class CovariateAdjustment:
-    outcomes: Floats  # less the covariates' part
-    kept: Ints  # the covariates that vary enough among the donors
-    converged: bool = True
+from deconfounder.wording import listed
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class PanelFit:
+    """Units are numbered as in the design."""
+
     method: str
-    rank: int | None
-    shares: Floats | None  # of each estimator, in the blend that auto chose
-    donors: Ints  # positions among the units
-    treated: Ints
-    adjustment: CovariateAdjustment
-    design: Design  # of the adjusted outcomes
-    synthetic: Synthetic
-    naive: tuple[float, float]
+    selection: Selection
+    estimate: PanelEstimate
+    means: Floats  # of the gaps, for each of the design's summaries
     uncertainty: Uncertainty
-    weights: pd.Series  # of the donors over all treated cells, the heaviest first
-    time_weights: Floats
-    without: pd.Series  # the estimate without each of the heaviest donors
-    in_time: TimePlacebo | Shortage
+    bounds: DriftBounds
+    naive: tuple[float, float]
+    donors: Ints  # any unit that serves as one, by the size of its weight
+    without: dict[int, float]  # the estimate without each of the heaviest
+    earlier_fit: diagnostics.EarlierFit | None
+    in_time: diagnostics.TimePlacebo | None
     dominant_cells: list[Ints]
 
-
-def _split_units(panel: Panel, method: str) -> tuple[Ints, Ints]:
-    """The donors and the treated units, in an order that their names cannot change."""
-    periods, missing = len(panel.periods), np.isnan(panel.outcomes)
-    order = np.argsort(np.nansum(panel.outcomes, axis=1), kind="stable")
-    donors, treated = order[panel.starts[order] == periods], order[panel.starts[order] < periods]
-    if not len(treated):
-        raise InputError(
-            f"There is no treated unit: {panel.treatment!r} is never 1 in these periods."
-        )
-    if len(donors) < 3:
-        raise InputError(
-            f"There {'is no donor' if not len(donors) else 'are too few donors'}: "
-            f"{counted(len(donors), 'unit')} never treated, and placebos need 3. Add some, or end "
-            "the data before the last units start."
-        )
-    needed, period = 1 if method == "did" else 2, "pre-treatment period"
-    for unit in treated:
-        if (early := np.sum(~missing[unit, : panel.starts[unit]])) < needed:
-            has = f"only {counted(early, period)}" if early else f"no {period}"
-            raise InputError(
-                f"Unit {listed([panel.units[unit]])} has {has}, and this method needs {needed}. "
-                "Leave it out."
-            )
-    if missing.any() and method not in _ALLOW_GAPS:
-        raise InputError(
-            f"There is no outcome for {panel.cell(*np.argwhere(missing)[0])} "
-            f"({counted(missing.sum(), 'gap')} in all). Fill the gaps, leave those units out, or "
-            "use the method 'factor' or 'did', which allow them."
-        )
-    if (empty := missing[donors].all(axis=0)).any():
-        raise InputError(
-            f"No donor has an outcome in period {panel.periods[int(empty.argmax())]}. Leave it out."
-        )
-    if (unseen := missing.all(axis=1)).any():
-        raise InputError(
-            f"Unit {listed(panel.units[unseen])} has no outcome in any period. Leave it out."
-        )
-    return donors, treated
+    @property
+    def design(self) -> Design:
+        return self.selection.design
 
 
-def _two_way(cells: Floats, dense: Floats) -> Projection:
-    return Projection(dense, list(np.nonzero(cells)))
-
-
-def _naive(panel: Panel) -> tuple[float, float]:
-    """Two-way fixed effects. Errors cannot be clustered on a single treated unit."""
-    seen = ~np.isnan(panel.outcomes)
-    projection = _two_way(seen, panel.covariates[seen])
-    flags = np.arange(len(panel.periods)) >= panel.starts[:, None]
-    treatment, y = np.hsplit(
-        projection.residuals(np.column_stack([flags[seen], panel.outcomes[seen]])), 2
-    )
-    if np.linalg.norm(treatment) < 1e-6 or seen.sum() - projection.rank < 2:
+def _naive(panel: Panel, design: Design) -> tuple[float, float, Floats]:
+    """Two-way fixed effects, and its residuals. Errors cannot be clustered on one treated unit."""
+    model, ones = UnitLevels(design.seen, design.weights), design.baseline[:, :1]
+    columns = np.concatenate([design.covariates, design.treated[None]])
+    fit = fit_two_way(model, design.outcomes, columns, ones, design.clusters)
+    df = np.count_nonzero(design.seen) - sum(design.seen.shape) + 1 - len(fit.kept)
+    if len(design.covariates) not in fit.kept or df < 2:
         raise InputError(
             f"The covariates, units and periods determine {panel.treatment!r}, or leave no error "
             "to measure."
         )
-    is_clustered = flags.any(axis=1).sum() > 1
-    slopes = regress(treatment, y, projection, np.nonzero(seen)[0] if is_clustered else None).slopes
-    se = slopes.robust if is_clustered else slopes.classical
-    return float(slopes.estimate[0]), float(se[0])
-
-
-def _adjusted(panel: Panel, donors: Ints, rank: int) -> CovariateAdjustment:
-    """The outcomes less the covariates' part, fitted among the donors beside any factors."""
-    if not panel.covariate_names:
-        return CovariateAdjustment(panel.outcomes, donors[:0])
-    y, x = panel.outcomes[donors], panel.covariates[donors]
-    seen = ~np.isnan(y)
-    kept = _two_way(seen, x[seen]).kept
-    everywhere = ~np.isnan(panel.outcomes)
-    if len(lost := np.setdiff1d(_two_way(everywhere, panel.covariates[everywhere]).kept, kept)):
-        raise InputError(
-            f"Covariate {panel.covariate_names[lost[0]]!r} varies over time only in treated units, "
-            f"as {panel.treatment!r} does, so the donors cannot tell their effects apart. Leave it "
-            "out if it has no effect, or keep only periods in which it is constant."
+    scores = model.scores(fit.residuals)
+    variance = squared_norms(fit.slope_errors[:, -1])
+    if not design.clusters[: design.n_treated].any():
+        products = np.tensordot(
+            [model.scores(x) for x in fit.covariates], fit.covariates, [(1, 2), (1, 2)]
         )
-    projection = _two_way(seen, x[seen][:, :0])
-    solver = np.linalg.pinv(projection.residuals(x[seen][:, kept]))
-    slopes = before = solver @ y[seen]
-    for _ in range(500 if rank and len(kept) else 0):
-        fitted = estimators.two_way_factors(y - x[..., kept] @ slopes, rank)[0]
-        slopes, before = solver @ (y - fitted)[seen], slopes
-        if np.allclose(slopes, before, rtol=1e-7, atol=0):
-            break
-    last_step = np.std(x[seen][:, kept] @ (slopes - before))
-    is_moving = last_step > 1e-5 * np.std(projection.residuals(y[seen][:, None]))
-    return CovariateAdjustment(
-        panel.outcomes - panel.covariates[..., kept] @ slopes, kept, not is_moving
-    )
+        variance = np.vdot(scores, model.gaps(fit.residuals)) / df * np.linalg.inv(products)[-1, -1]
+    return float(fit.slopes[-1]), float(np.sqrt(variance)), scores
 
 
-def _estimator(
-    design: Design, method: str, rank: int | None, seed: int
-) -> tuple[Estimator, Floats | None, int | None]:
-    """With the shares of a blend, and the rank of any factor estimator."""
-    if method in _WEIGHTINGS:
-        return by_cohort(_WEIGHTINGS[method]), None, None
-    if method == "did":
-        return estimators.factor_estimator(0), None, None
-    announce("Choosing by placebos")
-    if method == "factor":
-        rank = resampling.choose_factor_rank(design, seed) if rank is None else rank
-        return estimators.factor_estimator(rank), None, rank
-    estimator, shares, rank = resampling.choose_blend(design, seed)
-    return estimator, shares, rank if shares[-1] else None
+def _require_slopes(panel: Panel, selection: Selection, kept: Ints) -> None:
+    """A covariate that the predictions need must have a slope, and one whose error shows."""
+    design, lost = selection.design, np.zeros(0, int)
+    if len(kept) < len(design.covariates):
+        model = UnitLevels(design.seen, design.weights)
+        fit = fit_two_way(
+            model, design.outcomes, design.covariates, design.baseline, design.clusters
+        )
+        lost = np.setdiff1d(fit.kept, kept)
+    for at in kept:
+        varies = np.flatnonzero(any_of(design.covariates[at] != 0))
+        if len(varies) == 1 and varies[0] < design.n_treated:
+            lost = np.append(lost, at)
+    if len(lost):
+        raise InputError(
+            f"Covariate {panel.covariate_names[selection.varying[lost[0]]]!r} varies over time "
+            f"only in treated units, as {panel.treatment!r} does, so the donors cannot tell their "
+            "effects apart. Leave it out if it has no effect, or keep only periods in which it is "
+            "constant."
+        )
 
 
-def fit_panel(panel: Panel, method: str, rank: object, inference: str, seed: int) -> PanelFit:
-    donors, treated = _split_units(panel, method)
+def fit_panel(
+    panel: Panel, method: str, rank: object, inference: str, level: float, seed: int
+) -> PanelFit:
     if rank != "auto" and method != "factor":
         raise InputError("`rank` belongs to `method='factor'`.")
-
-    def design_of(outcomes: Floats) -> Design:
-        return Design(outcomes[donors], outcomes[treated], panel.starts[treated])
-
-    design = design_of(panel.outcomes)
-    if not design.after.any():
-        raise InputError("No treated unit has an outcome after its start.")
-    if (apart := resampling.disconnected(design)).any():
-        raise InputError(
-            f"No chain of donors that overlap in time joins the periods of "
-            f"{listed(panel.units[treated[apart]])}, so the trend between them is unknown. Add "
-            "donors that span them."
-        )
-    limits = "the donors and the shortest pre-treatment period"
-    given = rank_or_auto(rank, resampling.largest_factor_rank(design), limits)
+    imputes = method in ("kriging", "did")
     with serial_blas():
-        adjustment = _adjusted(panel, donors, 0)
-        estimator, shares, chosen = _estimator(design_of(adjustment.outcomes), method, given, seed)
-        if method == "factor" and chosen:
-            adjustment = _adjusted(panel, donors, chosen)
-        design = design_of(adjustment.outcomes)
-        synthetic = estimator(design)
-        if not chosen and np.isnan(design.donors).any():
-            synthetic = replace(synthetic, unit_weights=estimators.did_weights(design))
-        cells = design.after.sum(axis=1) / design.after.sum()
-        weights, names = cells @ synthetic.unit_weights, panel.units[donors]
-        order = np.lexsort((donors, -weights.round(12)))
-        announce("Running placebos")
-        naive, uncertainty = _naive(panel), measure_uncertainty(design, estimator, inference, seed)
-        without = leave_one_out(design, estimator, weights, order)
+        selection = select_cells(panel, uses_baseline=imputes)
+        design = selection.design
+        announce("Estimating")
+        if imputes:
+            estimate = impute(design, method == "kriging", seed)
+        else:
+            require_pattern(panel, design, method)
+            estimate = synthesise(design, method, rank, seed)
+        if (apart := any_of(np.isnan(estimate.gaps) & design.treated[: design.n_treated])).any():
+            raise InputError(
+                "No chain of never-treated donors that overlap in time joins the periods of "
+                f"{listed(panel.units[design.units[np.flatnonzero(apart)]])}. Add donors that span "
+                "them, or use the default method."
+            )
+        _require_slopes(panel, selection, estimate.kept)
+        naive, naive_se, residuals = _naive(panel, design)
+        uncertainty = measure_uncertainty(design, estimate, inference)
+        means, sizes = (
+            design.summaries.means(estimate.gaps),
+            np.abs(estimate.unit_weights).round(12),
+        )
+        donors = np.flatnonzero((sizes > 1e-9) | (np.arange(len(sizes)) >= design.n_treated))
+        donors = donors[np.lexsort((design.units[donors], -sizes[donors]))]
+        announce("Checking")
+        bounds = DriftBounds(
+            effect=means[0],
+            se=uncertainty.se[0],
+            df=uncertainty.df[0],
+            level=level,
+            horizon=mean_horizon(design),
+            trend=earlier_trend(design, estimate, uncertainty, inference),
+        )
         return PanelFit(
             method=method,
-            rank=chosen,
-            shares=shares,
-            donors=donors,
-            treated=treated,
-            adjustment=adjustment,
-            design=design,
-            synthetic=synthetic,
-            naive=naive,
+            selection=selection,
+            estimate=estimate,
+            means=means,
             uncertainty=uncertainty,
-            weights=pd.Series(weights[order], names[order], name="weight"),
-            time_weights=(cells @ synthetic.time_weights)[: design.starts.max()],
-            without=pd.Series(list(without.values()), names[list(without)], float, "estimate"),
-            in_time=placebo_in_time(design, estimator, chosen or 0),
-            dominant_cells=dominant_cells(panel),
+            bounds=bounds,
+            naive=(naive, naive_se),
+            donors=donors,
+            without=diagnostics.leave_one_out(estimate, donors),
+            earlier_fit=diagnostics.earlier_fit(design, estimate, uncertainty),
+            in_time=None
+            if imputes
+            else diagnostics.placebo_in_time(design, method, estimate.rank, seed),
+            dominant_cells=diagnostics.dominant_cells(design, residuals),
         )

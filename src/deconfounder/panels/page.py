@@ -1,4 +1,4 @@
-"""The tables, charts and sentences of a panel analysis."""
+"""The tables, charts and sentences of a panel's estimate."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,229 +7,317 @@ import numpy as np
 import pandas as pd
 
 from deconfounder.confounding.tables import COLUMNS, effect_sentence
-from deconfounder.numerics.arrays import Floats
 from deconfounder.numerics.regression import critical_t
-from deconfounder.panels.diagnostics import Shortage, TimePlacebo
+from deconfounder.panels.checks_page import checks_page, unit_names
+from deconfounder.panels.diagnostics import LEAST_WEIGHT, placebo_rank
 from deconfounder.panels.fitting import PanelFit
 from deconfounder.panels.reading import Panel, period_text
-from deconfounder.panels.uncertainty import averages
 from deconfounder.report.choices import Choice, Choices
 from deconfounder.report.formatting import cell
-from deconfounder.report.page import Chart, Page, Table, flagged
+from deconfounder.report.page import Chart, Page, Table
 from deconfounder.wording import counted, named, percent
 
 _METHODS = {
-    "did": "Difference in differences",
+    "kriging": "Kriging: each unit is predicted from its own untreated periods, by their "
+    "covariance among the donors",
+    "did": "Difference in differences, by imputation from all untreated cells",
     "sc": "Synthetic control",
     "sdid": "Synthetic difference in differences",
     "entropy": "Weights of maximum entropy",
 }
-_BLENDED = (
-    "synthetic difference in differences",
-    "its ridge correction",
-    "its fit to recent periods",
-)
-_INFERENCES = {"placebo": "placebos among the donors", "bootstrap": "a bootstrap of units"}
-_UNTESTED = "Whether the units were already drifting apart could not be checked: there are too few"
-_SHORTAGES = {"periods": "periods before treatment", "donors": "donors for placebos"}
-_UNCONVERGED = (
-    "The factor model stopped before it converged: the donors' gaps leave its factors ill "
-    "determined, so the estimate should not be trusted. Try a lower `rank`."
-)
+_MOST_LINES = 60
+_MOST_BARS = 30
+_MOST_NAMED = 6
 
 
-def describe(panel: Panel, fit: PanelFit, level: float) -> Page:
-    design, count = fit.design, len(panel.periods)
-    gaps = design.treated - fit.synthetic.outcomes
-    means = averages(design, gaps)
+def describe(panel: Panel, fit: PanelFit, drift: float) -> Page:
+    design, summaries, level = fit.design, fit.design.summaries, fit.bounds.level
     margin = critical_t(fit.uncertainty.df, level) * fit.uncertainty.se
-    ranges = np.column_stack([means, means - margin, means + margin])
-    index = pd.Index([panel.treatment], name="treatment")
-    effects = pd.DataFrame([[*fit.naive, *ranges[0]]], index, COLUMNS[:5])
-    observed = averages(design, panel.outcomes[fit.treated])[1 : 1 + count]
-    columns = {"observed": observed, "synthetic": observed - means[1 : 1 + count]}
-    columns |= dict(zip(["effect", "low", "high"], ranges[1 : 1 + count].T, strict=True))
-    by_period = pd.DataFrame(columns | {"treated": design.after.sum(axis=0)}, panel.periods)
-    since = np.flatnonzero(~np.isnan(means[1 + count :]))
-    index = pd.Index(since - count, name="since_start")
-    by_event = pd.DataFrame(ranges[1 + count + since], index, ["effect", "low", "high"])
+    table = pd.DataFrame(
+        {"effect": fit.means, "low": fit.means - margin, "high": fit.means + margin}
+    )
+    row = [*fit.naive, fit.means[0], *fit.bounds.at(0), *fit.bounds.at(drift)]
+    effects = pd.DataFrame([row], pd.Index([panel.treatment], name="treatment"), COLUMNS)
+    observed = summaries.means(
+        panel.outcomes.take(design.units[: design.n_treated], axis=0)[:, : summaries.shape[1]]
+    )
+    paths = pd.DataFrame({"observed": observed, "synthetic": observed - fit.means})
+    by_period = paths.join(table)[summaries.of_periods].set_axis(panel.periods[summaries.periods])
+    by_period["treated"] = np.count_nonzero(design.treated, axis=0)[summaries.periods]
+    by_event = table.assign(units=np.count_nonzero(summaries.shares, axis=0)).join(paths)
+    by_event = by_event[summaries.of_event_times].set_axis(
+        pd.Index(summaries.event_times, name="since_start")
+    )
 
-    times = period_text(panel.periods)
-    source = _INFERENCES[fit.uncertainty.inference]
-    source += ", which gave the larger error of two methods" * fit.uncertainty.is_larger
     caption = (
         f"The average effect over the treated units and periods, with a {percent(level)} interval "
-        f"from {source}. `naive` is the regression with unit and period effects."
+        f"from {_source(panel, fit)}. `naive` is the regression with unit and period effects. The "
+        f"bounds let the gap change in each period by {drift:g} times the most that it did before "
+        "treatment."
     )
-    extreme = [
-        f"Most of the outcome's noise is in {named(panel.cell(*at) for at in cells)}, which the "
-        "estimate may rest on. Check those values."
-        for cells in fit.dominant_cells
-    ]
-    labels = {"x": str(panel.periods.name), "y": str(panel.outcome)}
-    marks = pd.DataFrame({"position": np.unique(design.starts) - 0.5})
-    paths = Chart(
-        name="paths",
-        kind="paths",
-        title="Observed and synthetic",
-        frame=by_period[["observed", "synthetic"]].set_axis(times),
-        labels=labels,
-        marks=marks,
-        caption="With staggered starts, the lines average the units then treated."
-        * (len(marks) > 1),
-    )
+    over = "Means over the units then treated; when none is, over all that ever are."
+    since = "The first treated period is 0. `units` counts the units that reach each time."
+    timeline = _timeline(panel, fit, by_period, by_event)
     event_study = Chart(
         name="event_study",
         kind="event_study",
         title="Effect by time since the start",
-        frame=by_event,
-        labels=labels | {"x": "periods since the start"},
-        caption="Intervals are for each period alone. The earlier periods were fitted, so their "
-        "closeness to zero is no test.",
+        frame=by_event[["effect", "low", "high", "units"]],
+        labels={"x": "periods since the start", "y": str(panel.outcome)},
+        caption=f"Intervals are for each period alone. {_earlier_periods(fit)}",
     )
-    over = "Means over the units then treated; before any is, over all that will be."
     return Page(
         title=f"Effect of {panel.contrast} on {panel.outcome}",
-        about=(*_about(panel, fit, times), *panel.notes),
-        verdict=(effect_sentence(ranges[0], "On the treated units"), *extreme),
-        assumptions=(
-            "Without treatment, the treated units would have kept the relation to the donors that "
-            "they had before it. Anything else that happened to them alone at the same time is "
-            "counted as the effect.",
-            "The treatment affects no donor, and nothing before its start.",
-        ),
-        checks=(
-            "Before treatment, the synthetic control misses a treated unit by "
-            f"{cell(float(np.sqrt(np.mean(gaps[design.before] ** 2))))} (root mean square).",
-            *(() if fit.synthetic.converged else (flagged(_UNCONVERGED),)),
-        ),
+        about=(*_about(panel, fit), *_left_out(panel, fit), *panel.notes),
+        verdict=tuple(_verdict(fit, *row[2:5])),
+        assumptions=tuple(_assumptions(panel, fit)),
         tables=(
             Table(name="effects", title="Effect", frame=effects, caption=caption, in_summary=True),
             Table(name="by_period", title="By period", frame=by_period, caption=over),
             Table(
-                name="by_event_time",
-                title="By time since the start",
-                frame=by_event,
-                caption="The first treated period is 0.",
+                name="by_event_time", title="By time since the start", frame=by_event, caption=since
             ),
         ),
-        charts=(paths, event_study),
-    ).joined(
-        _placebos(panel, fit, means, paths),
-        _in_time(fit.in_time, times),
-        _weights(panel, fit, float(means[0])),
-    )
+        charts=(timeline, event_study),
+    ).joined(checks_page(panel, fit, drift), _placebos(panel, fit, timeline), _weights(panel, fit))
 
 
-def choices_page(fit: PanelFit, rank: object, inference: str) -> Page:
+def choices_page(panel: Panel, fit: PanelFit, method: str, rank: object, inference: str) -> Page:
     """What was chosen for the settings that were left at auto."""
-    made, used = {}, fit.uncertainty.inference
-    if fit.shares is not None:
-        made["method"] = Choice("sdid" if fit.shares[0] == 1 else "blend", f"{_method(fit)}.")
-    if rank == "auto" and fit.rank is not None:
-        made["rank"] = Choice(fit.rank, "It gave the factor estimator the least placebo error.")
+    made, estimate, share = {}, fit.estimate, fit.uncertainty.resampled_share
+    if method == "auto":
+        made["method"] = Choice(
+            fit.method,
+            "It takes any pattern of treatment. By placebo error, its structural covariance counts "
+            f"for {estimate.prior_units:.3g} donors.",
+        )
+    if rank == "auto" and estimate.rank is not None:
+        made["rank"] = Choice(
+            estimate.rank, "It gave the factor estimator the least placebo error."
+        )
     if inference == "auto":
-        reason = "It gave the larger error of the two methods."
-        if not fit.uncertainty.is_larger and used == "placebo":
-            reason = "The treated units are too few, or have too many gaps, for a bootstrap."
-        elif not fit.uncertainty.is_larger:
-            reason = "The donors are too few, or have too many gaps, to stand in for the treated."
-        made["inference"] = Choice(used, reason)
+        kind = _kind(panel)
+        made["inference"] = {
+            0.0: Choice("placebo", f"One treated {kind} cannot be resampled."),
+            1.0: Choice("bootstrap", "Too few units are untreated long enough for placebos."),
+        }.get(
+            share,
+            Choice(
+                "pooled",
+                f"By the number of treated {kind}s, resampling counts for {percent(share)} of the "
+                "variance and placebos for the rest.",
+            ),
+        )
     return Page(choices=Choices(**made))
 
 
-def _method(fit: PanelFit) -> str:
-    factors = counted(fit.rank or 0, "factor")
-    if fit.shares is None:
-        return _METHODS.get(fit.method, f"The factor estimator, with {factors}")
-    parts = zip((*_BLENDED, f"the factor estimator with {factors}"), fit.shares, strict=True)
-    return f"Chosen by placebo error: {named(f'{name} ({percent(s)})' for name, s in parts if s)}"
+def _kind(panel: Panel) -> str:
+    return "unit" if panel.clusters is None else "cluster"
 
 
-def _about(panel: Panel, fit: PanelFit, times: list[str]) -> Iterator[str]:
-    starts = [f"{panel.units[unit]} ({times[panel.starts[unit]]})" for unit in np.sort(fit.treated)]
-    sizes = f"{counted(len(fit.donors), 'donor')} and {counted(len(times), 'period')}"
-    yield f"{sizes}. Treated: {named(starts)}."
-    yield f"{_method(fit)}."
-    if len(kept := fit.adjustment.kept):
-        yield f"Adjusted for {named(panel.covariate_names[at] for at in kept)}."
-    if not fit.adjustment.converged:
-        yield (
-            "The covariates' slopes had not settled when their fit stopped: the factors can nearly "
-            "stand in for them. Try a lower `rank`, or leave them out."
+def _source(panel: Panel, fit: PanelFit) -> str:
+    share = fit.uncertainty.resampled_share
+    sources = ["placebos among the donors"] * (share < 1)
+    return " and ".join(sources + [f"the spread of the treated {_kind(panel)}s"] * (share > 0))
+
+
+def _earlier_periods(fit: PanelFit) -> str:
+    if fit.estimate.are_forecasts:
+        return "Before the start, each period is predicted from those before it."
+    return "The earlier periods were fitted; `pre_trend` tests them."
+
+
+def _verdict(fit: PanelFit, effect: float, low: float, high: float) -> Iterator[str]:
+    sentence = effect_sentence((effect, low, high), "On the treated units")
+    if fit.design.n_treated > 1:
+        yield sentence
+        return
+    larger, count = placebo_rank(fit.uncertainty, effect)
+    p = (larger + 1) / (count + 1)
+    if p > 1 - fit.bounds.level + 1e-12 and not low <= 0 <= high:
+        reason = "do not bear that out" if larger else "are too few to bear that out"
+        sentence = (
+            f"On the treated units, the effect is {cell(float(effect))}. Its interval, {cell(low)} to "
+            f"{cell(high)}, takes the errors to be normal, and the placebos {reason}, so they "
+            "leave the sign open."
         )
-    if dropped := [name for at, name in enumerate(panel.covariate_names) if at not in kept]:
+    yield sentence
+    yield (
+        f"{larger} of {count} placebo treatments of donors give an effect as large for their "
+        f"earlier misfit (p = {p:.2g})."
+    )
+
+
+def _assumptions(panel: Panel, fit: PanelFit) -> Iterator[str]:
+    design = fit.design
+    yield (
+        "Without treatment, the treated units would have kept the relation to the donors that "
+        "they had before it. Anything else that happened to them alone at the same time is "
+        "counted as the effect."
+    )
+    yield "The treatment affects no donor, and nothing before its start."
+    if (design.summaries.shape[1] > 1) and (
+        design.untreated & np.logical_or.accumulate(design.on, axis=1)
+    ).any():
         yield (
-            "Dropped, since among the donors they vary only by unit, by period or with other "
-            f"covariates: {named(dropped)}."
+            "Treatment switches off in some units, and its effect does not carry over: those "
+            "periods count as untreated."
         )
-    if len(gaps := np.argwhere(np.isnan(panel.outcomes))):
-        yield f"{counted(len(gaps), 'gap')} left out, the first for {panel.cell(*gaps[0])}."
+    if len(fit.estimate.kept):
+        yield "The treatment does not affect the covariates."
+    if panel.clusters is None and design.n_treated > 1:
+        yield (
+            "Units are independent. If treatment was set for groups of them, such as states, give "
+            "`cluster`."
+        )
 
 
-def _placebos(panel: Panel, fit: PanelFit, means: Floats, paths: Chart) -> Page:
-    uncertainty, donors = fit.uncertainty, panel.units[fit.donors[fit.uncertainty.placebo_donors]]
-    frame = pd.DataFrame(
-        np.transpose(uncertainty.placebo_fits()), donors, ["effect", "earlier_misfit"]
+def _about(panel: Panel, fit: PanelFit) -> Iterator[str]:
+    design, selection, times = fit.design, fit.selection, period_text(panel.periods)
+    treated = np.argsort(design.units[: design.n_treated])
+    starts = [
+        f"{panel.units[design.units[at]]} ({times[design.starts[at]]})"
+        for at in treated[:_MOST_NAMED]
+    ]
+    donors = len(design.units) - design.n_treated
+    sizes = f"{counted(donors, 'donor')} and {counted(design.seen.any(axis=0).sum(), 'period')}"
+    clusters = (
+        "" if panel.clusters is None else f", in {counted(design.clusters.max() + 1, 'cluster')}"
     )
-    null = uncertainty.null_effects
-    count, larger = len(null), np.sum(np.abs(null) >= abs(means[0]))
-    verdict = (
-        f"{larger} of {count} placebo treatments of donors give an effect as large (p = "
-        f"{(larger + 1) / (count + 1):.2g})."
+    yield f"{sizes}{clusters}. Treated: {named(starts + [''] * (len(treated) - len(starts)), _MOST_NAMED)}."
+    factors = f"The factor estimator, with {counted(fit.estimate.rank or 0, 'factor')}"
+    yield f"{_METHODS.get(fit.method, factors)}."
+    if (fit.donors < design.n_treated).any():
+        yield "Treated units also serve as controls while they are untreated."
+    if panel.weights is not None:
+        yield "The rows are weighted."
+    names, varying = panel.covariate_names, selection.varying[fit.estimate.kept]
+    if len(varying):
+        yield f"Adjusted for {named(names[at] for at in varying)}."
+    if len(selection.baseline):
+        yield f"Trends may differ by {named(names[at] for at in selection.baseline)}."
+    used = {*varying, *selection.baseline}
+    if dropped := [name for at, name in enumerate(names) if at not in used]:
+        how = "by unit, by period" if fit.estimate.are_fitted else "by period"
+        yield (
+            f"Dropped, since among the donors they vary only {how} or with other covariates: "
+            f"{named(dropped)}."
+        )
+
+
+def _left_out(panel: Panel, fit: PanelFit) -> Iterator[str]:
+    selection, is_gap = fit.selection, np.isnan(panel.outcomes)
+    for units, reason in (
+        (selection.always_treated, "treated in every period with an outcome"),
+        (selection.unseen, "without any outcome"),
+    ):
+        if len(units):
+            yield f"{counted(len(units), 'unit')} {reason} left out: {named(panel.units[units])}."
+            is_gap[units] = False
+    if count := np.count_nonzero(is_gap):
+        first = np.unravel_index(is_gap.argmax(), is_gap.shape)
+        yield f"{counted(count, 'gap')} left out, the first for {panel.cell(*map(int, first))}."
+    if count := selection.unidentified.sum():
+        times = np.array(period_text(panel.periods))[selection.unidentified > 0]
+        yield (
+            f"{counted(count, 'treated row')} left out, in {named(times)}: no untreated unit can "
+            "be compared with them, so the effect there is unknown."
+        )
+
+
+def _timeline(
+    panel: Panel, fit: PanelFit, by_period: pd.DataFrame, by_event: pd.DataFrame
+) -> Chart:
+    """In calendar time if there is one start, and otherwise in time since each unit's."""
+    if len(fit.design.cohorts) == 1:
+        frame, axis = by_period.set_axis(period_text(by_period.index)), str(panel.periods.name)
+        start, caption = np.searchsorted(fit.design.summaries.periods, fit.design.starts[0]), ""
+    else:
+        frame, axis = by_event.set_axis(by_event.index.map(str)), "periods since the start"
+        start = np.searchsorted(by_event.index, 0)
+        caption = (
+            "Both lines average the units that reach each time, so both move as those change. "
+        )
+    return Chart(
+        name="paths",
+        kind="paths",
+        title="Observed and synthetic",
+        frame=frame[["observed", "synthetic"]],
+        labels={"x": axis, "y": str(panel.outcome)},
+        marks=pd.DataFrame({"position": [start - 0.5]}),
+        caption=caption + _earlier_periods(fit),
     )
-    gaps = np.column_stack([means[1 : 1 + len(panel.periods)], uncertainty.placebo_gaps[:60].T])
+
+
+def _placebos(panel: Panel, fit: PanelFit, timeline: Chart) -> Page:
+    placebos, uncertainty, summaries = fit.estimate.placebos, fit.uncertainty, fit.design.summaries
+    # Each donor once, with the starts in rotation.
+    usable = np.flatnonzero(~np.isnan(uncertainty.placebo_effects))
+    if not len(usable):
+        return Page()
+    units, turn = np.unique(placebos.unit[usable], return_inverse=True)
+    order = np.lexsort(((placebos.cohort[usable] - turn) % len(fit.design.cohorts), turn))
+    rows = usable[order[np.searchsorted(turn[order], np.arange(len(units)))]]
+    rows = rows[np.argsort(fit.design.units[units])]
+    names = unit_names(panel, fit, placebos.unit[rows])
+    columns = {"effect": uncertainty.placebo_effects, "earlier_misfit": uncertainty.placebo_misfits}
+    frame = pd.DataFrame(columns).iloc[rows].set_axis(names)
+    drawn = np.arange(len(rows))[:: -(-len(rows) // _MOST_LINES)]
+    sums, counts = summaries.like(placebos.like[rows[drawn]], placebos.gaps[rows[drawn]])
+    gaps = np.vstack([fit.means, sums / np.where(counts, counts, np.nan)])
+    span = summaries.of_periods if len(fit.design.cohorts) == 1 else summaries.of_event_times
     chart = replace(
-        paths,
+        timeline,
         name="placebos",
         kind="placebos",
         title="Gaps, beside placebos",
-        frame=pd.DataFrame(gaps, paths.frame.index, ["treated", *donors[:60]]),
-        caption="Each grey line is a donor, analysed as if it alone were treated.",
+        frame=pd.DataFrame(gaps[:, span].T, timeline.frame.index, ["treated", *names[drawn]]),
+        caption=f"Each grey line is a donor {_kind(panel)}, analysed as if it alone were treated."
+        + " The treated line is a mean of several, and so strays less."
+        * (fit.design.n_treated > 1),
     )
-    table = Table(name="placebos", title="Each donor as if treated", frame=frame)
-    return Page(verdict=(verdict,) if count else (), tables=(table,), charts=(chart,))
+    caption = "Each cluster is named for one of its units." * (panel.clusters is not None)
+    table = Table(name="placebos", title="Each donor as if treated", frame=frame, caption=caption)
+    return Page(tables=(table,), charts=(chart,))
 
 
-def _in_time(found: TimePlacebo | Shortage, times: list[str]) -> Page:
-    if isinstance(found, str):
-        return Page(checks=(flagged(f"{_UNTESTED} {_SHORTAGES[found]}."),))
-    warning = "a warning: the units were already drifting apart"
-    sentence = (
-        f"Pretending that treatment began in {times[found.start]} gives {cell(found.effect)}, "
-        f"where placebos give about {cell(found.typical)}. That is "
-        f"{warning if found.is_drifting else 'within chance'}."
+def _weights(panel: Panel, fit: PanelFit) -> Page:
+    design, estimate = fit.design, fit.estimate
+    weights = pd.DataFrame(
+        {"weight": estimate.unit_weights[fit.donors]}, unit_names(panel, fit, fit.donors)
     )
-    index = pd.Index([times[found.start]], name="pretended_start")
-    frame = pd.DataFrame({"effect": found.effect, "typical": found.typical}, index)
-    table = Table(name="placebo_in_time", title="An earlier, pretended start", frame=frame)
-    return Page(checks=(flagged(sentence, found.is_drifting),), tables=(table,))
-
-
-def _weights(panel: Panel, fit: PanelFit, effect: float) -> Page:
-    weights, estimates = fit.weights.to_frame(), [effect, *fit.without]
-    periods = pd.DataFrame({"weight": fit.time_weights}, panel.periods[: len(fit.time_weights)])
+    end = 1 + np.flatnonzero(design.untreated[: design.n_treated].any(axis=0))[-1]
+    periods = pd.DataFrame({"weight": estimate.time_weights[:end]}, panel.periods[:end])
+    without = pd.DataFrame(
+        {"estimate": fit.without.values()}, unit_names(panel, fit, list(fit.without)), dtype=float
+    )
     caption = (
-        "Averaged over the treated cells."
-        + " The factor estimator's are implied, and can be negative." * (fit.rank is not None)
-        + " They treat the gaps as filled." * bool(fit.rank and np.isnan(fit.design.donors).any())
+        "Averaged over the treated cells, the largest in size first."
+        + " They are implied by the fit, and can be negative."
+        * (fit.method in ("kriging", "factor"))
+        + " They treat the gaps as filled." * bool(estimate.rank and not design.seen.all())
     )
     carried = "How each earlier gap is carried into the treated periods."
     tables = (
         Table(name="weights", title="Donors' weights", frame=weights, caption=caption),
         Table(name="time_weights", title="Periods' weights", frame=periods, caption=carried),
-        Table(name="leave_one_out", title="Without each donor", frame=fit.without.to_frame()),
+        Table(name="leave_one_out", title="Without each donor", frame=without),
     )
     chart = Chart(
         name="weights",
         kind="bars",
         title="Donors' weights",
-        frame=weights[:30],
-        caption="The 30 heaviest at most.",
+        frame=weights[:_MOST_BARS],
+        caption=f"The {_MOST_BARS} largest in size at most.",
         labels={"x": "weight"},
     )
-    check = (
-        f"Leaving out any one of the {len(fit.without)} heaviest donors gives "
-        f"{cell(min(estimates))} to {cell(max(estimates))}."
-    )
-    return Page(checks=(check,), tables=tables, charts=(chart,))
+    estimates = [float(fit.means[0]), *fit.without.values()]
+    checks = []
+    if fit.without:
+        checks.append(
+            f"Leaving out any one of the {len(fit.without)} heaviest donors gives "
+            f"{cell(min(estimates))} to {cell(max(estimates))}."
+        )
+    elif np.abs(estimate.unit_weights).max() <= LEAST_WEIGHT:
+        checks.append(f"No donor has more than {percent(LEAST_WEIGHT)} of the weight.")
+    return Page(checks=tuple(checks), tables=tables, charts=(chart,))

@@ -1,125 +1,209 @@
-"""Standard errors for the effect, by period and by time since treatment."""
+"""Standard errors for the effect, by period and by time since treatment.
 
-from collections.abc import Iterable
+Placebos show how far a unit strays, as a multiple of its misfit while untreated. Resampling shows
+the treated units' own spread, and needs several of them. The two variances are pooled by their
+degrees of freedom, one mean at a time.
+"""
+
 from dataclasses import dataclass
 
 import numpy as np
 
 from deconfounder.errors import InputError
-from deconfounder.numerics.arrays import Floats, Ints, rounded_off
-from deconfounder.panels import resampling
-from deconfounder.panels.estimators import Design, Estimator
+from deconfounder.numerics.arrays import Bools, Floats, Ints, squared_norms
+from deconfounder.panels.design import Design, by_group
+from deconfounder.panels.estimate import PanelEstimate
+from deconfounder.panels.placebos import group_means, ratio
 
-LEAST_BOOTSTRAPPED = 5  # treated units
-_LEAST_DRAWS = 20
-_MOST_PLACEBOS = 500  # when they give the error
-_MOST_SHOWN = 60  # when they do not
+_PRIOR_PERIODS = 2.0  # what the typical misfit counts for, beside a unit's own
+_PLACEBO_DF = 8.0  # what the placebos count for, since the treated may be unlike the donors
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """The treated units, in the groups that each placebo stands for."""
+
+    of_unit: Ints
+    first: Ints  # each group's first unit
+    cohort: Ints
+    shares: Floats  # (groups, summaries)
+    concentration: Floats  # the variance of each one's mean, if its clusters' were 1
+
+    @classmethod
+    def of(cls, design: Design, estimate: PanelEstimate) -> "Groups":
+        groups, shares = estimate.groups, design.summaries.shares
+        first = np.flatnonzero(np.diff(np.maximum.accumulate(groups), prepend=-1))
+        cohorts = np.cumsum(np.bincount(design.starts) > 0) - 1
+        concentration = np.ones(len(first))
+        if len(first) < len(groups):
+            pairs, part = np.unique(
+                design.clusters[: len(groups)] * len(first) + groups, return_inverse=True
+            )
+            squares = np.bincount(pairs % len(first), np.bincount(part, shares[:, 0]) ** 2)
+            concentration = squares / np.bincount(groups, shares[:, 0]) ** 2
+        return cls(
+            groups, first, cohorts[design.starts[first]], by_group(shares, groups), concentration
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Scales:
+    """Mean squares, drawn towards what is typical of the placebos."""
+
+    treated: Floats  # of each group
+    placebos: Floats
+    typical: Floats  # for each cohort
+
+    @classmethod
+    def of(
+        cls,
+        treated: tuple[Floats, Floats],
+        placebos: tuple[Floats, Floats],
+        groups: Groups,
+        cohort: Ints,
+    ) -> "Scales":
+        """From sums of squares and their degrees of freedom."""
+        squares = ratio(*placebos, 0)
+        typical = np.zeros(groups.cohort.max() + 1)
+        for at in range(len(typical)):
+            if len(positive := squares[(cohort == at) & (squares > 0)]):
+                typical[at] = np.median(positive)
+        # Where placebos have no misfit to compare with, every unit has one scale.
+        is_known = typical > 0
+        typical[~is_known] = 1
+
+        def drawn(sums: Floats, df: Floats, cohort: Ints, concentration: Floats | float) -> Floats:
+            prior = _PRIOR_PERIODS * typical[cohort] * concentration
+            return (prior + sums * is_known[cohort]) / (_PRIOR_PERIODS + df * is_known[cohort])
+
+        return cls(
+            drawn(*treated, groups.cohort, groups.concentration),
+            drawn(*placebos, cohort, 1.0),
+            typical,
+        )
+
+
+def misfit(gaps: Floats, untreated: Bools) -> tuple[Floats, Floats]:
+    """Each row's sum of squares while untreated, and its degrees of freedom."""
+    cells = untreated & ~np.isnan(gaps)
+    counts = cells @ np.ones(cells.shape[1])
+    return squared_norms(np.where(cells, gaps, 0)) * (counts > 1), np.maximum(counts - 1, 0)
+
+
+def effective_count(shares: Floats) -> Floats:
+    """How many clusters of equal weight would give each mean as well."""
+    return 1 / squared_norms(shares.T)
+
+
+def resampled_share(df: Floats, inference: str, has_placebos: Bools) -> Floats:
+    """Either is used alone where the other has nothing to say."""
+    share = {"placebo": 0.0, "bootstrap": 1.0}.get(inference, df / (df + _PLACEBO_DF))
+    return np.where(has_placebos, np.where(df > 1e-6, share, 0), 1)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Uncertainty:
-    se: Floats  # laid out as `averages` is
-    df: float
-    inference: str  # "placebo" or "bootstrap"
-    is_larger: bool  # whether both were run, and that one gave the larger error
-    placebo_donors: Ints
-    placebo_gaps: Floats  # (placebos, periods): each donor's, when treated alone
-    placebo_starts: Ints
-    null_effects: Floats  # of placebos as numerous as the treated units
-
-    def placebo_fits(self) -> tuple[Floats, Floats]:
-        """Each donor's mean gap after its pretended start, and the root mean square before."""
-        gaps = self.placebo_gaps
-        after = np.arange(gaps.shape[1]) >= self.placebo_starts[:, None]
-        misfit = np.nanmean(np.where(after, np.nan, gaps**2), axis=1)
-        return np.nanmean(np.where(after, gaps, np.nan), axis=1), np.sqrt(misfit)
+    se: Floats  # of each of the design's summaries
+    df: Floats
+    resampled_share: float  # of the effect's variance
+    groups: Groups
+    scales: Scales
+    misfits: Floats  # root mean squares, of each group
+    placebo_misfits: Floats
+    placebo_effects: Floats
 
 
-def averages(design: Design, gaps: Floats) -> Floats:
-    """The effect; the mean gap in each period; and that at each time since the start.
+def _placebo_variances(
+    design: Design, estimate: PanelEstimate, scales: Scales
+) -> tuple[Floats, Floats, Floats]:
+    """(cohorts, summaries): the variance at a scale of 1, and its degrees of freedom. Then each
+    placebo's effect.
 
-    Once any unit is treated, a period's gap is that of the units then treated.
+    Where a cohort has no placebos for a mean, the largest variance of any stands in.
     """
-    count, after, seen = gaps.shape[1], design.after, ~np.isnan(gaps)
-    shown = np.where(after.any(axis=0), after, seen)
-    since = (np.arange(count) - design.starts[:, None] + count)[seen]
-    sums: list[Floats] = [
-        gaps[after].sum(keepdims=True),
-        np.where(shown, gaps, 0).sum(axis=0),
-        np.bincount(since, gaps[seen], 2 * count),
-    ]
-    counts = np.concatenate(
-        [[after.sum()], shown.sum(axis=0), np.bincount(since, minlength=2 * count)]
+    placebos, shape = estimate.placebos, (len(design.cohorts), design.summaries.count)
+    variances, df, effects = np.zeros(shape), np.zeros(shape), np.zeros(len(placebos.like))
+    for at in range(shape[0]):
+        rows = placebos.cohort == at
+        sums, counts = design.summaries.like(placebos.like[rows], placebos.gaps[rows])
+        squares = (1 / scales.placebos[rows]) @ sums**2
+        variances[at], df[at] = (
+            ratio(squares, squared_norms(counts.T)),
+            np.count_nonzero(counts, axis=0) - 1,
+        )
+        effects[rows] = ratio(sums[:, 0], counts[:, 0])
+    if not (is_known := df > 0)[:, 0].any():
+        return np.full(shape, np.nan), np.ones(shape), effects
+    relative = np.where(is_known, variances, 0) * scales.typical[:, None]
+    largest = (
+        np.where(is_known.any(axis=0), relative.max(axis=0), relative.max())
+        / scales.typical[:, None]
     )
-    return np.concatenate(sums) / np.where(counts, counts, np.nan)
-
-
-def _runs(designs: Iterable[Design], estimator: Estimator) -> Floats:
-    return np.array(
-        [averages(d, d.treated - estimator(d).outcomes) for d in designs if resampling.is_usable(d)]
+    return (
+        np.where(is_known, variances, largest),
+        np.where(is_known, df, np.median(df[is_known])),
+        effects,
     )
 
 
-def _root_mean_square(runs: Floats, centred: bool) -> Floats:
-    seen = np.maximum((~np.isnan(runs)).sum(axis=0), 1)
-    if centred:
-        runs = runs - np.nansum(runs, axis=0) / seen
-    return np.sqrt(np.nansum(runs**2, axis=0) / seen)
+def measure_uncertainty(design: Design, estimate: PanelEstimate, inference: str) -> Uncertainty:
+    own, placebos, groups = slice(design.n_treated), estimate.placebos, Groups.of(design, estimate)
+    earlier = np.where(design.untreated[own], estimate.gaps, np.nan)
+    treated = misfit(
+        group_means(earlier, design.weights[own], groups.of_unit), design.untreated[groups.first]
+    )
+    donors = misfit(placebos.gaps, design.untreated[placebos.like])
+    scales = Scales.of(treated, donors, groups, placebos.cohort)
+    variances, placebo_df, effects = _placebo_variances(design, estimate, scales)
+    in_cohort = groups.cohort == np.arange(len(variances))[:, None]
+    parts = (in_cohort * scales.treated) @ groups.shares**2 * variances
+    typical = ((in_cohort @ groups.shares) * variances).T @ scales.typical
+    treated_df = effective_count(by_group(design.summaries.shares, design.clusters[own])) - 1
+    has_placebos = ~np.isnan(typical)
+    _require(inference, bool(has_placebos[0]), bool(treated_df[0] > 1e-6))
+    share = resampled_share(treated_df, inference, has_placebos)
 
-
-def measure_uncertainty(
-    design: Design, estimator: Estimator, inference: str, seed: int
-) -> Uncertainty:
-    """Placebos take treated units to be like donors, and the bootstrap needs several of them."""
-    n_treated, n_donors = len(design.starts), len(design.donors)
-    rng = np.random.default_rng([seed, 16])
-    if inference == "bootstrap" and n_treated < 2:
-        raise InputError("One treated unit cannot be resampled. Use `inference='placebo'`.")
-    has_room = n_treated <= n_donors / 2
-    if inference == "placebo" and not has_room:
-        raise InputError(
-            f"{n_donors:,} donors are too few to stand in for {n_treated:,} treated units. Use "
-            "`inference='bootstrap'`."
-        )
-    most = _MOST_PLACEBOS if n_treated == 1 else _MOST_SHOWN
-    singles = dict(resampling.single_placebos(design, rng, most))
-    if len(singles) < 3:
-        raise InputError(
-            "Fewer than 3 donors have outcomes both before and after the start, which placebos "
-            "need."
-        )
-    single_runs = _runs(singles.values(), estimator)
-    options, null_effects = [], np.zeros(0)
-    if n_treated == 1:
-        options.append((_root_mean_square(single_runs, centred=False), len(singles) - 1, "placebo"))
-        null_effects = single_runs[:, 0]
-    elif inference != "bootstrap" and has_room:
-        runs = _runs(resampling.group_placebos(design, rng), estimator)
-        if len(runs) >= _LEAST_DRAWS:
-            options.append((_root_mean_square(runs, centred=False), n_donors - 1, "placebo"))
-            # Few donors allow few different draws, and a repeat is no further evidence.
-            scaled = rounded_off(runs[:, 0] / (np.abs(runs[:, 0]).max() + 1e-300))
-            null_effects = runs[np.unique(scaled, return_index=True)[1], 0]
-    if inference != "placebo" and (not options or n_treated >= LEAST_BOOTSTRAPPED):
-        fewest = min(n_treated, n_donors)
-        runs = _runs(resampling.bootstraps(design, rng), estimator)
-        if len(runs) >= _LEAST_DRAWS:
-            se = _root_mean_square(runs, centred=True) * np.sqrt(fewest / (fewest - 1))
-            options.append((se, fewest - 1, "bootstrap"))
-    if not options:
-        raise InputError(
-            f"The gaps leave fewer than {_LEAST_DRAWS} of {resampling.DRAWS} draws of units with "
-            "anything to compare, too few for an interval. Leave out the periods with few donors, "
-            "or the units with few periods."
-        )
-    _, df, used = max(options, key=lambda option: option[0][0])
+    # Satterthwaite's degrees of freedom. The placebos' and the donors' parts come from the same
+    # units, and so err together.
+    parts = np.nan_to_num(parts) * (1 - share)
+    unseen = np.nan_to_num(typical) * estimate.unseen_share
+    donors_part = np.minimum(
+        estimate.donors_variance, np.where(share, estimate.resampled_variance, np.inf)
+    )
+    treated_part = share * np.maximum(estimate.resampled_variance - donors_part, 0)
+    donors_part = (1 - share) * estimate.donors_variance + share * donors_part
+    periods = design.summaries.by_period(np.ones(design.n_treated))
+    donors_df = np.clip(
+        1 / (periods @ ratio(np.ones(1), design.controls, 0)) - 1, 2, estimate.most_df
+    )
+    variance = parts.sum(axis=0) + unseen + donors_part + treated_part
+    from_donors = (
+        (parts / np.sqrt(placebo_df)).sum(axis=0)
+        + unseen / np.sqrt(placebo_df.max(axis=0))
+        + donors_part / np.sqrt(donors_df)
+    )
+    from_treated = treated_part**2 / np.clip(treated_df, 1, estimate.most_df)
+    is_measured = has_placebos | (treated_df > 1e-6)
     return Uncertainty(
-        se=np.max([option[0] for option in options], axis=0),
-        df=df,
-        inference=used,
-        is_larger=len(options) > 1,
-        placebo_donors=np.array(list(singles)),
-        placebo_gaps=single_runs[:, 1 : 1 + design.treated.shape[1]],
-        placebo_starts=np.array([p.starts[0] for p in singles.values()]),
-        null_effects=null_effects,
+        se=np.where(is_measured, np.sqrt(variance), np.inf),
+        df=ratio(variance**2, from_donors**2 + from_treated, 1),
+        resampled_share=float(share[0]),
+        groups=groups,
+        scales=scales,
+        misfits=np.sqrt(ratio(*treated)),
+        placebo_misfits=np.sqrt(ratio(*donors)),
+        placebo_effects=effects,
     )
+
+
+def _require(inference: str, has_placebos: bool, has_several: bool) -> None:
+    if not has_several and inference == "bootstrap":
+        raise InputError(
+            "One treated unit or cluster cannot be resampled. Use `inference='placebo'`."
+        )
+    if not has_placebos and (inference == "placebo" or not has_several):
+        fix = "Use `inference='bootstrap'`." if has_several else "Add donors that do."
+        raise InputError(
+            "Fewer than 2 donors have outcomes both before and after the start, which placebos "
+            f"need. {fix}"
+        )

@@ -1,0 +1,208 @@
+"""Each unit's untreated series as a draw from one normal distribution, with a free level.
+
+A covariance is held as that of the changes between periods, and a precision as that of the series
+themselves, whose rows then sum to zero.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+import scipy.linalg
+
+from deconfounder.numerics.arrays import Bools, Floats, Ints
+from deconfounder.numerics.compiled import kernel
+from deconfounder.panels.summaries import Summaries
+
+_SEASONS = (4, 7, 12, 52)
+_STEPS = 30  # of the fit of the components, beyond which predictions barely change
+_LONGEST_FIT = 200  # the latest periods, to which the components are fitted
+_LEAST_NOISE = 1e-5  # as a share of the variance, which keeps a smooth series' matrix invertible
+
+
+@kernel
+def _add_rows(
+    precision: Floats,
+    unknown: Bools,
+    units: Ints,
+    periods: Ints,
+    weights: Floats,
+    places: Ints,
+    totals: Floats,
+) -> None:
+    """For each entry, add its period's row of its unit's conditional covariance to its place."""
+    length = len(precision)
+    cells, position = np.zeros(length, np.int64), np.zeros(length, np.int64)
+    inverse, count, last = np.zeros((1, 1)), 0, -1
+    for entry in range(len(units)):
+        unit = units[entry]
+        if unit != last:
+            is_new = last < 0
+            for period in range(length):
+                is_new |= unknown[unit, period] != unknown[last, period]
+            last = unit
+            if is_new:
+                count = 0
+                for period in range(length):
+                    if unknown[unit, period]:
+                        cells[count], position[period] = period, count
+                        count += 1
+                block = np.empty((count, count))
+                for i in range(count):
+                    for j in range(count):
+                        block[i, j] = precision[cells[i], cells[j]]
+                inverse = np.ascontiguousarray(np.linalg.inv(block))
+        row, place, weight = position[periods[entry]], places[entry], weights[entry]
+        for j in range(count):
+            totals[place, cells[j]] += weight * inverse[row, j]
+
+
+class Precision:
+    def __init__(self, matrix: Floats):
+        self.matrix = matrix
+
+    @classmethod
+    def of_changes(cls, covariance: Floats) -> "Precision":
+        root = scipy.linalg.cholesky(covariance, check_finite=False)
+        upper = scipy.linalg.lapack.dpotri(root)[0]
+        inverse = upper + np.triu(upper, 1).T
+        return cls(of_changes(np.pad(inverse, 1)))
+
+    def without(self, rows: Floats) -> "Precision":
+        """With these series' cross-products taken out of the covariance, by Woodbury's identity."""
+        if len(rows) > len(self.matrix):
+            rows = np.linalg.qr(rows, mode="r")
+        scores = rows @ self.matrix
+        rest = np.eye(len(rows)) - scores @ rows.T
+        return Precision(self.matrix + scores.T @ np.linalg.solve(rest, scores))
+
+    @cached_property
+    def filter(self) -> Floats:
+        """The matrix that turns a series into its errors of prediction one period ahead."""
+        backwards = self.matrix[:0:-1, :0:-1].copy()
+        backwards.flat[:: len(backwards) + 1] *= 1 + 1e-10
+        root = scipy.linalg.cholesky(backwards, check_finite=False)[::-1, ::-1]
+        errors = np.zeros(self.matrix.shape)
+        errors[1:, 1:] = root / root.diagonal()[:, None]
+        errors[:, 0] = -errors.sum(axis=1)
+        return errors
+
+    def given(self, fitted: Bools, weights: Floats) -> "Kriging":
+        return Kriging(self, fitted, weights)
+
+
+def of_changes(covariance: Floats) -> Floats:
+    return np.diff(np.diff(covariance, axis=0), axis=1)
+
+
+class Kriging:
+    """The `SeriesModel` that predicts by the conditional mean. A unit has its cells' mean weight.
+
+    The gap in a fitted cell is the error of its prediction from the earlier periods.
+    """
+
+    def __init__(self, precision: Precision, fitted: Bools, weights: Floats):
+        self.precision, self.fitted, self.unknown = precision, fitted, ~fitted
+        self.weights = (weights * fitted).sum(axis=1) / fitted.sum(axis=1)
+        # Units of one pattern are made neighbours, so that they share an inverse.
+        self._pattern = self.unknown @ np.cos(np.arange(fitted.shape[1]))
+        order = np.argsort(self._pattern, kind="stable")
+        units, self._periods = np.divmod(np.flatnonzero(self.unknown[order]), fitted.shape[1])
+        self._units = order[units]
+
+    def _totals(
+        self, count: int, units: Ints, periods: Ints, weights: Floats, places: Ints
+    ) -> Floats:
+        totals = np.zeros((count, self.fitted.shape[1]))
+        _add_rows(self.precision.matrix, self.unknown, units, periods, weights, places, totals)
+        return totals
+
+    def filled(self, values: Floats) -> Floats:
+        """With the conditional mean in place of each cell that is not fitted."""
+        known, units, periods = values * self.fitted, self._units, self._periods
+        scores = (known @ self.precision.matrix)[units, periods]
+        return known - self._totals(len(known), units, periods, scores, units)
+
+    def unexplained(self, weights: Floats) -> Floats:
+        """The weighted sum of the conditional covariances."""
+        units, periods = self._units, self._periods
+        return self._totals(self.fitted.shape[1], units, periods, weights[units], periods)
+
+    def scores(self, values: Floats) -> Floats:
+        return self.filled(values) @ self.precision.matrix * self.fitted * self.weights[:, None]
+
+    def information(self, multipliers: Floats) -> Floats:
+        weights, matrix = self.weights * multipliers, self.precision.matrix
+        some = np.flatnonzero(np.bincount(self._periods))
+        lost = matrix[:, some] @ self.unexplained(weights)[np.ix_(some, some)] @ matrix[some]
+        return weights.sum() * matrix - lost
+
+    def gaps(self, values: Floats) -> Floats:
+        filled = self.filled(values)
+        errors = filled @ self.precision.filter.T
+        errors[np.arange(len(errors)), self.fitted.argmax(axis=1)] = 0
+        return np.where(self.fitted, errors, values - filled)
+
+    def gradient(self, summaries: Summaries, multipliers: Floats) -> Floats:
+        is_unknown = self.unknown[summaries.unit, summaries.period]
+        at = np.flatnonzero(is_unknown)
+        at = at[np.argsort(self._pattern[summaries.unit[at]], kind="stable")]
+        units = summaries.unit[at]
+        weights = summaries.weight[at] * multipliers[units]
+        totals = self._totals(
+            summaries.count, units, summaries.period[at], weights, summaries.place[at]
+        )
+        earlier = summaries.by_period(multipliers, ~is_unknown) @ self.precision.filter
+        return totals @ self.precision.matrix + earlier
+
+
+def _autocovariances(length: int) -> Iterator[Floats]:
+    """Of each component's changes, from lag 0."""
+    lags = np.abs(np.arange(-1, length))
+    # Noise, two autoregressions, a random walk, and a unit's own seasons.
+    for level in (lags == 0, 0.5**lags, 0.85**lags, -lags / 2):
+        yield -np.diff(1.0 * level, 2)
+    for season in _SEASONS:
+        if 3 * season <= length:
+            yield -np.diff(1.0 * (lags % season == 0), 2)
+    # Two walks whose steps persist, and a straight trend.
+    for persistence in (0.5, 0.85, 1.0):
+        yield persistence ** lags[1:-1]
+
+
+def structural_covariance(residuals: Floats, fitted: Bools, path: Floats) -> Floats:
+    """The sum of the components above, and of a loading on the common path, that is likeliest."""
+    length = fitted.shape[1]
+    shapes = np.array([each / each[0] for each in _autocovariances(length)])
+    steps = np.diff(path) * (is_known := fitted.any(axis=0))[1:] * is_known[:-1]
+    spread = np.sqrt(np.mean(steps**2))
+    steps = steps / spread if spread > 1e-9 * np.abs(residuals[fitted]).max() else 0 * steps
+
+    def covariance(sizes: Floats, count: int) -> Floats:
+        sizes = sizes + _LEAST_NOISE * sizes.sum() * np.isin(np.arange(len(sizes)), (0, 3))
+        last = steps[-count:]
+        return scipy.linalg.toeplitz(sizes[:-1] @ shapes[:, :count]) + sizes[-1] * np.outer(
+            last, last
+        )
+
+    sizes, count = np.ones(len(shapes) + 1), min(length, _LONGEST_FIT) - 1
+    usable = fitted[:, -count - 1 :].sum(axis=1) > 1
+    residuals, fitted = residuals[usable, -count - 1 :], fitted[usable, -count - 1 :]
+    lags = np.abs(np.subtract.outer(np.arange(count), np.arange(count))).ravel()
+
+    def traces(matrix: Floats) -> Floats:
+        """Of each component times a matrix whose rows sum to zero."""
+        changes, last = matrix.cumsum(axis=0).cumsum(axis=1)[:-1, :-1], steps[-count:]
+        stationary = shapes[:, :count] @ np.bincount(lags, changes.ravel())
+        return np.maximum(np.append(stationary, last @ changes @ last), 0)
+
+    model = Kriging(Precision(np.zeros(0)), fitted, np.ones(1))
+    for _ in range(_STEPS):
+        model.precision = Precision.of_changes(covariance(sizes, count))
+        scores = model.scores(residuals)
+        seen, expected = traces(scores.T @ scores), traces(model.information(np.ones(len(scores))))
+        if not seen.any():
+            break
+        # At the maximum the two are equal.
+        sizes *= seen / np.maximum(expected, 1e-9 * expected.max())
+    return covariance(sizes, length - 1)
