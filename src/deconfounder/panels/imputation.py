@@ -28,6 +28,8 @@ _FOLDS = 10
 _MOST_PLACEBOS = 500  # clusters, for each cohort
 _MOST_STRUCTURAL = 1000  # clusters, to which the structural covariance is fitted
 _PRIOR_UNITS = np.array([0.03, 0.5, 5, 15, 50, 150, 500])
+# Few units make placebo errors noisy, and too small a count costs more than too large a one.
+_LOG_PRIOR = -((np.log(_PRIOR_UNITS / 50) / 1.3) ** 2) / 2
 
 
 def fit_untreated(design: Design, model_of: ModelOf = UnitLevels) -> TwoWayFit:
@@ -61,9 +63,10 @@ class _Covariance:
             structure *= max(np.trace(products) / len(series) / np.trace(structure), 1e-6)
         self._structure, self._products = structure, products
         errors = [self._placebo_error(count, held_out) for count in _PRIOR_UNITS]
-        # Each candidate counts by the likelihood of its placebos' errors.
+        # Each candidate counts by its prior and the likelihood of its placebos' errors.
         evidence = len(pd.unique(design.clusters[np.concatenate(held_out)])) / 2
-        shares = ((min(errors) + 1e-300) / (np.array(errors) + 1e-300)) ** evidence
+        scores = _LOG_PRIOR - evidence * np.log(np.array(errors) + 1e-300)
+        shares = np.exp(scores - scores.max())
         self.prior_units = float(np.exp(shares @ np.log(_PRIOR_UNITS) / shares.sum()))
         self.precision = self._precision(self.prior_units)
 
@@ -71,9 +74,10 @@ class _Covariance:
         return Precision.of_changes(self._products + prior_units * self._structure)
 
     def without(self, rows: Ints, precision: Precision | None = None) -> Precision:
-        return (precision or self.precision).without(
-            self.series[rows] * np.sqrt(self.weights[rows, None])
-        )
+        weights, series = self.weights[rows], self.series[rows]
+        # The mean moves too. Otherwise the rest would still add up to minus these rows.
+        shift = weights @ series / np.sqrt(max(self.weights.sum() - weights.sum(), 1e-9))
+        return (precision or self.precision).without(np.vstack([series * np.sqrt(weights[:, None]), shift]))
 
     def _placebo_error(self, prior_units: float, held_out: list[Ints]) -> float:
         """The mean square of the held-out donors' effects, each with one treated unit's pattern."""
@@ -114,11 +118,14 @@ def _predictor(design: Design, fit: TwoWayFit, model_of: ModelOf) -> Predict:
 
 def impute(design: Design, learns_covariance: bool, seed: int) -> PanelEstimate:
     own, summaries = slice(design.n_treated), design.summaries
-    fit, rows, covariance = fit_untreated(design), comparison_units(design), None
+    rows, covariance = comparison_units(design), None
+    # Treated units would put a step in the first fit's period effects where they drop out of it.
+    trust = np.where(np.bincount(rows, minlength=len(design.units)), 1, 1e-6)[:, None]
+    fit = fit_untreated(replace(design, weights=design.weights * trust) if learns_covariance else design)
     held_out = folds(design, rows, _FOLDS if learns_covariance else 1, _MOST_PLACEBOS, seed)
     model_of: ModelOf = UnitLevels
-    # Least-squares slopes take up some of what the covariance should, so it is learnt twice.
-    for _ in range(learns_covariance * (1 + bool(len(fit.kept)))):
+    # With slopes or gaps the least-squares fit is a rough one, so the covariance is learnt twice.
+    for _ in range(learns_covariance * (1 + (len(fit.kept) > 0 or not design.untreated[rows].all()))):
         covariance = _Covariance(design, fit, rows, held_out, seed)
         fit = fit_untreated(design, model_of := covariance.precision.given)
 

@@ -15,7 +15,7 @@ from deconfounder.numerics.compiled import kernel
 from deconfounder.panels.summaries import Summaries
 
 _SEASONS = (4, 7, 12, 52)
-_STEPS = 30  # of the fit of the components, beyond which predictions barely change
+_STEPS = 20  # of the fit of the components, beyond which predictions barely change
 _LONGEST_FIT = 200  # the latest periods, to which the components are fitted
 _LEAST_NOISE = 1e-5  # as a share of the variance, which keeps a smooth series' matrix invertible
 

@@ -15,8 +15,8 @@ from deconfounder.panels.design import Design, by_group
 from deconfounder.panels.estimate import PanelEstimate
 from deconfounder.panels.placebos import group_means, ratio
 
-_PRIOR_PERIODS = 2.0  # what the typical misfit counts for, beside a unit's own
-_PLACEBO_DF = 8.0  # what the placebos count for, since the treated may be unlike the donors
+_PRIOR_PERIODS = 3.0  # what the typical misfit counts for, beside a unit's own
+_PLACEBO_DF = 6.0  # what the placebos count for, since the treated may be unlike the donors
 
 
 @dataclass(frozen=True, eq=False)
