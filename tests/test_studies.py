@@ -164,8 +164,13 @@ def test_nonlinear_causes(row):
 def test_panel_placebos(row, reference):
     reference("cps/CPS.csv")
     scores = row("panel_placebos")
-    assert scores["auto RMSE"] < scores["DID RMSE"]
+    assert scores["auto RMSE"] < scores["did RMSE"]
     assert scores["auto %"] == 100
+
+
+def test_panel_intervals(row):
+    scores = row("panel_intervals")
+    assert scores["auto %"] == scores["did %"] == 100
 
 
 def test_proxies(row):

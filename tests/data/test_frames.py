@@ -130,14 +130,13 @@ def test_gaps_in_the_other_tables(convert):
     for name, column, note in (
         ("gwas", "age", "Left out for a missing 'age': 3."),
         ("gwas", "a", "197 people"),
+        ("panel", "age", "Left out for a missing 'age': 3 rows."),
         ("calibrate", "a", "3 of 24 rows were left out"),
     ):
         result = run(name, column)
         assert_same_effects(result, ENTRANCES[name].run(ENTRANCES[name].table()[3:]))
         assert note in words(result)
-    # A panel and a log cannot lose a row without changing what is estimated.
-    with pytest.raises(dc.InputError, match=r"'age' is empty for 0 in 0 \(3 rows"):
-        run("panel", "age")
+    # A log cannot lose a row without changing what is estimated.
     with pytest.raises(dc.InputError, match="'a' is missing in 3 of"):
         run("recommender", "a")
 

@@ -1,4 +1,5 @@
 import io
+import re
 
 import numpy as np
 import pandas as pd
@@ -33,11 +34,8 @@ def test_the_clean_panel():
     assert result.effects["estimate"].iloc[0] == pytest.approx(2)
     assert_allclose(result.weights["weight"].sort_index(), [0.5, 0.5, 0, 0, 0, 0], atol=1e-9)
     assert_allclose(result.by_period["effect"], [0] * 8 + [2] * 4, atol=1e-9)
-    larger = (result.placebos["effect"].abs() >= 2).sum()
-    assert (
-        f"{larger} of 6 placebo treatments of donors give an effect as large (p = "
-        f"{(larger + 1) / 7:.2g})" in words(result)
-    )
+    larger, p = re.search(r"(\d) of 6 placebo treatments .*?\(p = (.*?)\)", words(result)).groups()
+    assert p == f"{(int(larger) + 1) / 7:.2g}"
 
 
 MONTHS = pd.date_range("2020-01-31", periods=12, freq="ME")
@@ -105,25 +103,10 @@ def test_one_treated_unit_cannot_be_bootstrapped():
         run(clean(), inference="bootstrap")
 
 
-def test_gaps_are_reported_and_did_is_the_regression_among_donors():
-    data = clean().drop([3, 40])
-    result = run(data, "did")
+def test_gaps_are_reported_and_an_empty_cell_is_an_absent_row():
+    result = run(clean().drop([3, 40]), "auto")
     assert "2 gaps left out, the first for 'A' in 4" in words(result)
-    donors, treated = data[data["unit"] != "T"], data[data["unit"] == "T"]
-    periods = (
-        sm.OLS(
-            donors["y"],
-            pd.get_dummies(donors[["time"]].astype(int).astype("category"))
-            .join(pd.get_dummies(donors["unit"], drop_first=True))
-            .astype(float),
-        )
-        .fit()
-        .params[:12]
-    )
-    gaps = treated["y"].to_numpy() - periods.to_numpy()
-    assert result.effects["estimate"].iloc[0] == pytest.approx(
-        gaps[8:].mean() - gaps[:8].mean(), abs=1e-5
-    )
+    assert_same_effects(result, run(clean().assign(y=lambda d: d["y"].drop([3, 40])), "auto"))
 
 
 @pytest.mark.parametrize("method", ["auto", "sdid", "factor"])
@@ -216,10 +199,6 @@ def test_placebos_have_the_treated_units_gaps():
     assert np.mean(covered) >= 0.875
 
 
-def test_repeated_placebos_count_once():
-    assert " of 10 placebo treatments" in words(run(flagged(range(9, 13), "T|A")(clean()), "sdid"))
-
-
 def test_a_covariate_of_the_treated_alone_is_refused():
     with pytest.raises(dc.InputError, match="'x' varies over time only in treated"):
         run(clean().assign(x=lambda d: (d["unit"] == "T") & (d["time"] > 5)), covariates=["x"])
@@ -234,31 +213,27 @@ def spells(firsts, lasts, n_treated, start, noise=1.0):
     return data.assign(y=np.array(firsts)[data["unit"]] + data["on"] + errors)
 
 
-def test_did_in_a_rotating_panel_is_the_regression_among_donors():
+def test_did_in_a_rotating_panel_is_the_regression_on_untreated_rows():
     firsts = np.array([18, *range(35), *range(35)])
     data = spells(firsts, firsts + 5, 1, 21, noise=0.1)
-    donors, treated = data[data["unit"] > 0], data[data["unit"] == 0]
-    dummies = np.hstack([np.eye(40)[donors["time"]], np.eye(71)[donors["unit"], 2:]])
-    gaps = treated["y"].to_numpy() - sm.OLS(donors["y"].to_numpy(), dummies).fit().params[18:24]
+    dummies, on = np.hstack([np.eye(40)[data["time"]], np.eye(71)[data["unit"], 1:]]), data["on"]
+    gaps = data["y"] - dummies @ sm.OLS(data["y"][~on].to_numpy(), dummies[~on]).fit().params
+    assert run(data, "auto").effects["estimate"].iloc[0] == pytest.approx(1, abs=0.3)
     row = run(data, "did").effects.iloc[0]
-    assert row["estimate"] == pytest.approx(gaps[3:].mean() - gaps[:3].mean(), abs=1e-7)
+    assert row["estimate"] == pytest.approx(gaps[on].mean(), abs=1e-7)
     assert run(data, "factor").effects["estimate"].iloc[0] == pytest.approx(1, abs=0.3)
 
 
 def test_donors_that_enter_late_do_not_stand_in():
     result = run(spells([0] * 100 + [7] * 35, [9] * 135, 30, 5), "did", inference="placebo")
-    row, exact = result.effects.iloc[0], np.sqrt((1 / 30 + 1 / 40) * (1 / 5 + 1 / 5))
+    row, exact = result.effects.iloc[0], np.sqrt((1 / 30 + 1 / 70) * (1 / 5 + 1 / 5))
     assert (row["high"] - row["low"]) / 4 == pytest.approx(exact, rel=0.2)
+    assert len(result.placebos) == 70
 
 
 def test_periods_that_no_donors_join_are_refused():
     with pytest.raises(dc.InputError, match="No chain of donors"):
         run(spells([0] * 5 + [5] * 4, [9] + [4] * 4 + [9] * 4, 1, 5), "did")
-
-
-def test_too_few_usable_draws_are_refused():
-    with pytest.raises(dc.InputError, match="fewer than 20 of 100 draws"):
-        run(spells([0] * 10 + [7] * 12, [9] * 22, 6, 5), "did", inference="placebo")
 
 
 def test_with_gaps_a_donors_weight_is_how_far_the_estimate_follows_it():
@@ -285,9 +260,11 @@ def test_choices_are_recorded_unless_given(tmp_path):
     given = dc.panel(world.data, **world.roles, method="factor", **made)
     assert_same_effects(given, factor)
     assert not given.choices.made()
-    (blend := dc.panel(world.data, **world.roles)).save(tmp_path / "saved")
-    assert blend.choices.method.value == "blend" and blend.choices.method.reason in words(blend)
-    assert dc.load(tmp_path / "saved").choices == blend.choices
-    assert run(clean(), "auto").choices.method.value == "sdid"
-    crowded = run(flagged(range(9, 13), "T|A|B")(clean()), "did").choices.inference
-    assert crowded.value == "bootstrap" and "donors are too few" in crowded.reason
+    (default := dc.panel(world.data, **world.roles)).save(tmp_path / "saved")
+    assert dc.load(tmp_path / "saved").choices == default.choices
+    assert_same_effects(
+        default, dc.panel(world.data, **world.roles, method=default.choices.method.value)
+    )
+    several = flagged(range(9, 13), "T|A|B")(clean())
+    assert run(several, "did").choices.inference.value == "pooled"
+    assert_same_effects(run(several, "did"), run(several, "did", inference="pooled"))

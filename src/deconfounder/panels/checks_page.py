@@ -7,6 +7,7 @@ import pandas as pd
 from scipy.special import stdtr
 
 from deconfounder.numerics.arrays import Ints
+from deconfounder.panels.drift import DriftBounds
 from deconfounder.panels.fitting import PanelFit
 from deconfounder.panels.reading import Panel, period_text
 from deconfounder.report.formatting import cell
@@ -33,35 +34,33 @@ def unit_names(panel: Panel, fit: PanelFit, rows: Ints | list[int]) -> pd.Index:
     return panel.units[fit.design.units[rows]]
 
 
-def checks_page(panel: Panel, fit: PanelFit, drift: float) -> Page:
+def checks_page(panel: Panel, fit: PanelFit) -> Page:
     extreme = [
         "Most of the outcome's noise is in "
         f"{named(panel.cell(fit.design.units[unit], period) for unit, period in cells)}, which the "
         "estimate may rest on. Check those values."
         for cells in fit.dominant_cells
     ]
-    return Page(verdict=(*_bounds(fit, drift), *extreme), checks=tuple(_fit(panel, fit))).joined(
+    return Page(verdict=tuple(extreme), checks=tuple(_fit(panel, fit))).joined(
         _pre_trend(panel, fit), _in_time(panel, fit)
     )
 
 
-def _bounds(fit: PanelFit, drift: float) -> Iterator[str]:
-    if not drift:
-        return
-    if fit.bounds.trend is None:
-        yield "With no earlier change in the gap to go by, the data do not limit the effect under drift."
-        return
-    (low, high), breakdown = fit.bounds.at(drift), fit.bounds.breakdown()
+def bounds_sentence(bounds: DriftBounds, drift: float, is_signed: bool) -> str:
+    if bounds.trend is None:
+        return "With no earlier change to go by, the data do not limit the effect under drift."
+    (low, high), breakdown = bounds.at(drift), bounds.breakdown()
     pace = "as fast as" if drift == 1 else f"{drift:g} times as fast as"
     sentence = (
         f"If the gap could go on changing {pace} it ever did before treatment, the effect is "
         f"between {cell(low)} and {cell(high)}."
     )
-    if np.isinf(breakdown):
-        sentence += " The gap never changed, so no multiple of that loses the sign."
-    elif breakdown:
-        sentence += f" The sign is lost at {breakdown:.2g} times the largest earlier change."
-    yield sentence
+    if not is_signed:
+        return sentence
+    if breakdown > 1e6:
+        return f"{sentence} The gap never changed, so no multiple of that loses the sign."
+    multiple = float(f"{breakdown:.2g}")
+    return f"{sentence} The sign is lost at {multiple:g} times the largest earlier change."
 
 
 def _fit(panel: Panel, fit: PanelFit) -> Iterator[str]:
@@ -107,8 +106,8 @@ def _pre_trend(panel: Panel, fit: PanelFit) -> Page:
             row | {"breakdown": fit.bounds.breakdown()},
             pd.Index([panel.treatment], name="treatment"),
         ),
-        caption="`p` tests the earlier gaps jointly. `breakdown` is the `drift` at which the bounds "
-        "reach zero.",
+        caption="`p` tests the earlier gaps jointly. `breakdown` is the `drift` at which the "
+        "bounds reach zero.",
     )
     return Page(checks=(check, *notes), tables=(table,))
 

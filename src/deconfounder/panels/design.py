@@ -10,7 +10,7 @@ from deconfounder.errors import InputError
 from deconfounder.numerics.arrays import Bools, Floats, Ints, squared_norms, summing_matrix
 from deconfounder.numerics.projection import independent_columns
 from deconfounder.panels.reading import Panel, period_text
-from deconfounder.panels.summaries import Summaries, event_times
+from deconfounder.panels.summaries import Summaries
 from deconfounder.panels.two_way import PeriodEffects, UnitLevels, is_moved
 from deconfounder.wording import counted, listed
 
@@ -44,8 +44,7 @@ class Design:
     @cached_property
     def summaries(self) -> Summaries:
         own = slice(self.n_treated)
-        since = event_times(self.on[own])
-        return Summaries(self.treated[own], self.untreated[own], since, self.weights[own])
+        return Summaries(self.treated[own], self.untreated[own], self.on[own], self.weights[own])
 
     @cached_property
     def cohorts(self) -> list[Ints]:
@@ -54,10 +53,17 @@ class Design:
 
     @cached_property
     def controls(self) -> Floats:
-        """In each period, how many untreated clusters of equal weight would give a mean as well."""
+        """For each summary, how many untreated clusters of equal weight it is measured from."""
         weights = by_group(self.weights * self.untreated, self.clusters)
         totals = np.ones(len(weights)) @ weights
-        return totals**2 / np.maximum(squared_norms(weights.T), 1e-300)
+        return 1 / (
+            self.summaries.period_shares @ (squared_norms(weights.T) / (totals**2 + 1e-300))
+        )
+
+    @cached_property
+    def most_controls(self) -> int:
+        """The most units that are untreated in a period in which some are treated."""
+        return int(column_counts(self.untreated)[column_counts(self.treated) > 0].max())
 
     def take(self, rows: Ints) -> "Design":
         """Some of the units, with any treated ones first."""
@@ -86,6 +92,10 @@ def by_group(rows: Floats, groups: Ints) -> Floats:
     return summing_matrix(groups) @ rows
 
 
+def column_counts(cells: Bools) -> Ints:
+    return np.einsum("it->t", cells, dtype=np.int32)
+
+
 def any_of(cells: Bools) -> Bools:
     """By row. On short rows a product is several times as fast as ``any``."""
     return cells @ np.ones(cells.shape[1], bool)
@@ -103,6 +113,8 @@ class Selection:
 
 def _split_covariates(panel: Panel, seen: Bools, used: Bools) -> tuple[Ints, Floats, Ints, Floats]:
     """Those that change over time, and those that do not: positions, then standardised values."""
+    if not len(panel.covariates):
+        return np.zeros(0, int), panel.covariates, np.zeros(0, int), np.zeros((len(seen), 0))
     first = panel.covariates[:, np.arange(len(seen)), seen.argmax(axis=1)]
     changes = (panel.covariates - first[..., None]) * (seen & used[:, None])
     sizes = np.abs(changes).max(axis=(1, 2), initial=0)
@@ -155,8 +167,8 @@ def select_cells(panel: Panel, uses_baseline: bool) -> Selection:
     used, is_ever = any_of(untreated), any_of(treated)
     if not (is_ever & used).any():
         raise InputError(
-            f"No treated unit can be used: {listed(panel.units[is_ever])} has no pre-treatment "
-            "period, nor any other without treatment."
+            f"Unit {listed(panel.units[is_ever][:1])} has no pre-treatment period, nor any other "
+            f"without treatment, and so it is with every treated unit ({is_ever.sum():,} in all)."
         )
     treated &= used[:, None]
     varying, covariates, fixed, basis = _split_covariates(panel, seen, used)
@@ -173,9 +185,9 @@ def select_cells(panel: Panel, uses_baseline: bool) -> Selection:
     if not (treated ^ lost).any():
         raise InputError(_why_unidentified(panel, treated, untreated, fixed))
     treated ^= lost
-    outcomes = np.where(
-        seen, panel.outcomes - panel.outcomes[used.argmax(), untreated[used.argmax()].argmax()], 0
-    )
+    # Taking out a typical value keeps the digits of an outcome that is far from zero.
+    outcomes = panel.outcomes - panel.outcomes.flat[untreated.argmax()]
+    outcomes[~seen] = 0
     is_treated = any_of(treated)
     weights = 1.0 * seen if panel.weights is None else panel.weights / panel.weights[seen].mean()
     # An order that names, units of measurement and the effect itself cannot change.
@@ -193,28 +205,29 @@ def select_cells(panel: Panel, uses_baseline: bool) -> Selection:
         baseline=baseline,
     ).take(np.append(order[is_treated[order]], order[(used & ~is_treated)[order]]))
     design = replace(design, n_treated=int(np.count_nonzero(is_treated)))
-    design = design.until(1 + np.flatnonzero(np.einsum("it->t", design.untreated))[-1])
+    design = design.until(1 + np.flatnonzero(column_counts(design.untreated))[-1])
     _require_donors(panel, design)
     return Selection(
         design=design,
         always_treated=np.flatnonzero(is_ever & ~used),
         unseen=np.flatnonzero(~is_ever & ~used),
-        unidentified=np.bincount(np.nonzero(lost)[1], minlength=len(panel.periods)),
+        unidentified=column_counts(lost),
         varying=varying,
         baseline=fixed,
     )
 
 
 def _require_donors(panel: Panel, design: Design) -> None:
-    present = by_group(design.untreated.astype(np.float32), design.clusters) > 0
-    most = np.count_nonzero(present, axis=0)[design.treated.any(axis=0)].max()
+    most = spare = design.most_controls
+    if panel.clusters is not None:
+        present = by_group(1.0 * design.untreated, design.clusters) > 0
+        most = column_counts(present)[column_counts(design.treated) > 0].max()
     if most < LEAST_DONORS:
         kind = "unit" if panel.clusters is None else "cluster"
         raise InputError(
             f"There are too few donors: at most {counted(most, kind)} untreated while others are "
             f"treated, and an interval needs {LEAST_DONORS}. Add some."
         )
-    spare = np.count_nonzero(design.untreated, axis=0)[design.treated.any(axis=0)].max()
     if (width := design.baseline.shape[1] - 1) > spare - LEAST_DONORS:
         raise InputError(
             f"{counted(spare, 'donor')} are too few for {counted(width, 'covariate column')} that "
@@ -246,8 +259,9 @@ def require_pattern(panel: Panel, design: Design, method: str) -> None:
             )
     if (is_short := design.untreated[own].sum(axis=1) < 2).any():
         raise InputError(
-            f"Unit {listed(panel.units[design.units[own][is_short]])} has only 1 pre-treatment "
-            f"period, and this method needs 2. {advice}"
+            f"Unit {listed(panel.units[design.units[own][is_short][:1]])} has only 1 pre-treatment "
+            f"period, and this method needs 2 ({counted(is_short.sum(), 'such unit')} in all). "
+            f"{advice}"
         )
     donors = design.untreated[design.n_treated :]
     if (empty := design.seen.any(axis=0) & ~donors.any(axis=0)).any():

@@ -48,12 +48,11 @@ def earlier_fit(
 
 
 def placebo_rank(uncertainty: Uncertainty, effect: float) -> tuple[int, int]:
-    """For one treated unit: how many placebos have as large an effect for their scale, of how many."""
+    """How many placebos have as large an effect for their scale as the one treated unit, of all."""
     sizes = np.abs(uncertainty.placebo_effects) / np.sqrt(uncertainty.scales.placebos)
     sizes = sizes[~np.isnan(sizes)]
-    return np.count_nonzero(sizes >= abs(effect) / np.sqrt(uncertainty.scales.treated[0])), len(
-        sizes
-    )
+    own = abs(effect) / np.sqrt(uncertainty.scales.treated[0])
+    return int(np.count_nonzero(sizes >= own)), len(sizes)
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import fdtrc
 
-from deconfounder.numerics.arrays import Bools, Floats, Ints, matrix_power, squared_norms
+from deconfounder.numerics.arrays import Bools, Floats, Ints, matrix_power
 from deconfounder.numerics.regression import critical_t
 from deconfounder.panels.design import Design, by_group
 from deconfounder.panels.estimate import PanelEstimate
@@ -80,21 +80,28 @@ def _by_lead(
     seen = ~np.isnan(values)
     weights, values = design.weights[: len(values)] * seen, np.where(seen, values, 0)
     totals = np.ones(len(values)) @ weights
-    if not are_fitted:
-        values -= ratio(np.einsum("it,it->t", values, weights), totals, 0)
-    own, shares = np.zeros((2, design.n_treated, count))
-    pulls = np.zeros((values.shape[1], count))
+    weighted = values * weights
+    sums = np.ones(len(values)) @ weighted
+    own, shares, overlap = np.zeros((3, design.n_treated, count))
+    pulls, centres = np.zeros((2, values.shape[1], count))
     for cohort in design.cohorts:
         periods = np.arange(design.starts[cohort[0]])[::-1][:count]
-        leads, cells = np.arange(len(periods)), weights.take(cohort, axis=0)[:, periods]
-        stretch = np.ones(len(periods))
+        leads = np.arange(len(periods))
+        gaps, cells = (each.take(cohort, axis=0)[:, periods] for each in (values, weights))
         if not are_fitted:
             size = np.ones(len(cohort)) @ cells
-            stretch = ratio(totals[periods], totals[periods] - size * (1 + 1e-9), 0)
-            pulls[periods, leads] = ratio(stretch * size, totals[periods], 0)
-        own[cohort, : len(leads)] = values.take(cohort, axis=0)[:, periods] * stretch
-        shares[cohort, : len(leads)] = cells * (stretch > 0)
-    return own, shares, (values * weights) @ pulls
+            others = totals[periods] - size * (1 + 1e-12)
+            centres[periods, leads] = ratio(
+                sums[periods] - np.einsum("il,il->l", gaps, cells), others, 0
+            )
+            pulls[periods, leads] = ratio(size, others, 0)
+            gaps -= centres[periods, leads]
+            cells *= others > 0
+            overlap[cohort, : len(leads)] = gaps * cells * pulls[periods, leads]
+        own[cohort, : len(leads)], shares[cohort, : len(leads)] = gaps, cells
+    influence = weighted @ pulls - weights @ (pulls * centres)
+    influence[: design.n_treated] -= overlap
+    return own, shares, influence
 
 
 def _moments(
@@ -161,12 +168,7 @@ def earlier_trend(
     # A lead that few units reach would set the bounds by its noise alone.
     used = totals >= totals.max() / 2
     count = 1 + np.flatnonzero(used)[-1]
-    values, weights, pulls, used = (
-        values[:, :count],
-        weights[:, :count],
-        pulls[:, :count],
-        used[:count],
-    )
+    values, weights, pulls, used = (x[..., :count] for x in (values, weights, pulls, used))
     weights = weights + 1e-300 * ~used
     means, shares, resampled, common = _moments(design, values, weights, pulls * used)
 
@@ -180,12 +182,19 @@ def earlier_trend(
     if placebo_df < 1 and treated_df < 1e-6:
         return None
     covariance = (share * resampled + (1 - share) * (from_placebos + common))[np.ix_(used, used)]
-    means, donors_df = means[used], max(placebo_df, design.controls.max() - 1 - design.n_treated, 1)
+    means, donors_df = means[used], max(placebo_df, design.controls[0] - 1, 1)
     size = np.trace(covariance)
     of_treated = (
         share * max(np.trace((resampled - common)[np.ix_(used, used)]), 0) / size if size else 0
     )
-    df = max(1 / (of_treated**2 / max(treated_df, 1) + (1 - of_treated) ** 2 / donors_df), 1)
+    squares = uncertainty.groups.shares[:, 0] ** 2
+    of_scales = squares**2 @ scales.errors / (squares @ scales.treated) ** 2
+    df = 1 / (
+        of_treated**2 / max(treated_df, 1)
+        + (1 - of_treated) ** 2 / donors_df
+        + (1 - share) ** 2 * of_scales
+    )
+    df = max(df, 1)
 
     contrasts = _contrasts(len(means), min(len(means), _MOST_TERMS, 1 + int(df // 4)))
     terms, found = contrasts.shape[1], means @ contrasts

@@ -12,7 +12,6 @@ from deconfounder.panels.design import (
     Design,
     Selection,
     any_of,
-    identified,
     require_pattern,
     select_cells,
 )
@@ -63,10 +62,8 @@ def _naive(panel: Panel, design: Design) -> tuple[float, float, Floats]:
     scores = model.scores(fit.residuals)
     variance = squared_norms(fit.slope_errors[:, -1])
     if not design.clusters[: design.n_treated].any():
-        products = np.tensordot(
-            [model.scores(x) for x in fit.covariates], fit.covariates, [(1, 2), (1, 2)]
-        )
-        variance = np.vdot(scores, model.gaps(fit.residuals)) / df * np.linalg.inv(products)[-1, -1]
+        noise = np.vdot(scores, model.gaps(fit.residuals)) / df
+        variance = noise * np.linalg.inv(fit.information)[-1, -1]
     return float(fit.slopes[-1]), float(np.sqrt(variance)), scores
 
 
@@ -121,7 +118,8 @@ def fit_panel(
             np.abs(estimate.unit_weights).round(12),
         )
         donors = np.flatnonzero((sizes > 1e-9) | (np.arange(len(sizes)) >= design.n_treated))
-        donors = donors[np.lexsort((design.units[donors], -sizes[donors]))]
+        donors = donors[np.argsort(design.units[donors])]
+        donors = donors[np.argsort(-sizes[donors], kind="stable")]
         announce("Checking")
         bounds = DriftBounds(
             effect=means[0],

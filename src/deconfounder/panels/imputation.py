@@ -77,7 +77,9 @@ class _Covariance:
         weights, series = self.weights[rows], self.series[rows]
         # The mean moves too. Otherwise the rest would still add up to minus these rows.
         shift = weights @ series / np.sqrt(max(self.weights.sum() - weights.sum(), 1e-9))
-        return (precision or self.precision).without(np.vstack([series * np.sqrt(weights[:, None]), shift]))
+        return (precision or self.precision).without(
+            np.vstack([series * np.sqrt(weights[:, None]), shift])
+        )
 
     def _placebo_error(self, prior_units: float, held_out: list[Ints]) -> float:
         """The mean square of the held-out donors' effects, each with one treated unit's pattern."""
@@ -121,11 +123,15 @@ def impute(design: Design, learns_covariance: bool, seed: int) -> PanelEstimate:
     rows, covariance = comparison_units(design), None
     # Treated units would put a step in the first fit's period effects where they drop out of it.
     trust = np.where(np.bincount(rows, minlength=len(design.units)), 1, 1e-6)[:, None]
-    fit = fit_untreated(replace(design, weights=design.weights * trust) if learns_covariance else design)
+    fit = fit_untreated(
+        replace(design, weights=design.weights * trust) if learns_covariance else design
+    )
     held_out = folds(design, rows, _FOLDS if learns_covariance else 1, _MOST_PLACEBOS, seed)
     model_of: ModelOf = UnitLevels
     # With slopes or gaps the least-squares fit is a rough one, so the covariance is learnt twice.
-    for _ in range(learns_covariance * (1 + (len(fit.kept) > 0 or not design.untreated[rows].all()))):
+    for _ in range(
+        learns_covariance * (1 + (len(fit.kept) > 0 or not design.untreated[rows].all()))
+    ):
         covariance = _Covariance(design, fit, rows, held_out, seed)
         fit = fit_untreated(design, model_of := covariance.precision.given)
 
@@ -158,7 +164,7 @@ def impute(design: Design, learns_covariance: bool, seed: int) -> PanelEstimate:
         tilts = covariance.weights * (covariance.series @ likeness)
         unit_weights += tilts
         # A placebo already has this error for one cluster.
-        common = np.sqrt(max(1 - squared_norms(by_group(shares, design.clusters[own])), 0))
+        common = np.sqrt(np.maximum(1 - squared_norms(by_group(shares, design.clusters[own])), 0))
         influence += common * tilts[:, None] * (covariance.series @ gradients[0].T)
         influence *= _optimism(
             design,
@@ -173,10 +179,8 @@ def impute(design: Design, learns_covariance: bool, seed: int) -> PanelEstimate:
             [summaries.means(model.gaps(x[own])) for x in fit.covariates]
         )
 
-    periods = summaries.by_period(np.ones(design.n_treated))
-    unseen_share = periods @ ratio(np.ones(1), design.controls, 0)
     # Each baseline covariate uses up a donor in every period.
-    donors = np.count_nonzero(design.untreated, axis=0)[design.treated.any(axis=0)].max()
+    donors = design.most_controls
     inflation = (donors - 1) / (donors - design.baseline.shape[1])
     shares = by_group(summaries.shares, design.clusters[own])
     spread = by_group(summaries.by_unit(gaps), design.clusters[own]) - shares * summaries.means(
@@ -185,18 +189,17 @@ def impute(design: Design, learns_covariance: bool, seed: int) -> PanelEstimate:
     spread /= np.sqrt(np.maximum(1 - shares, 1e-9))
     donors_variance = inflation * squared_norms(influence.T)
     crossed = np.einsum("gs,gs->s", spread, spread - 2 * influence[: len(spread)])
-    direct = periods[0]
     return PanelEstimate(
         gaps=gaps,
         placebos=replace(placebos, gaps=placebos.gaps * np.sqrt(inflation)),
-        groups=pd.factorize(design.clusters[own] * len(direct) + design.starts)[0],
+        groups=pd.factorize(design.clusters[own] * design.on.shape[1] + design.starts)[0],
         donors_variance=donors_variance,
         resampled_variance=np.maximum(donors_variance + crossed, 0),
-        unseen_share=unseen_share**2,
+        unseen_share=design.controls**-2,
         earlier_gaps=everywhere,
         are_forecasts=learns_covariance,
         unit_weights=unit_weights,
-        time_weights=direct - gradients[0][0],
+        time_weights=summaries.period_shares[0] - gradients[0][0],
         effect_without=_refitter(design, unseen),
         kept=fit.kept,
         prior_units=covariance.prior_units if covariance else None,
@@ -209,7 +212,7 @@ def _optimism(design: Design, held_out: Placebos, fitted: Placebos) -> float:
         np.linalg.norm(np.nansum(each.gaps * design.treated[each.like], axis=1))
         for each in (held_out, _centred(fitted))
     ]
-    return float(max(sizes[0] / sizes[1], 1)) if sizes[1] > 0 else 1.0
+    return max(float(sizes[0] / sizes[1]), 1.0) if sizes[1] > 0 else 1.0
 
 
 def _refitter(design: Design, unseen: Callable[[Ints], ModelOf]) -> Callable[[int], float]:

@@ -71,7 +71,7 @@ class Precision:
     def without(self, rows: Floats) -> "Precision":
         """With these series' cross-products taken out of the covariance, by Woodbury's identity."""
         if len(rows) > len(self.matrix):
-            rows = np.linalg.qr(rows, mode="r")
+            rows = np.asarray(np.linalg.qr(rows, mode="r"))
         scores = rows @ self.matrix
         rest = np.eye(len(rows)) - scores @ rows.T
         return Precision(self.matrix + scores.T @ np.linalg.solve(rest, scores))
@@ -144,15 +144,10 @@ class Kriging:
         return np.where(self.fitted, errors, values - filled)
 
     def gradient(self, summaries: Summaries, multipliers: Floats) -> Floats:
-        is_unknown = self.unknown[summaries.unit, summaries.period]
-        at = np.flatnonzero(is_unknown)
-        at = at[np.argsort(self._pattern[summaries.unit[at]], kind="stable")]
-        units = summaries.unit[at]
-        weights = summaries.weight[at] * multipliers[units]
-        totals = self._totals(
-            summaries.count, units, summaries.period[at], weights, summaries.place[at]
-        )
-        earlier = summaries.by_period(multipliers, ~is_unknown) @ self.precision.filter
+        cells, means, weights = summaries.entries(self._units, self._periods)
+        units, periods = self._units[cells], self._periods[cells]
+        totals = self._totals(summaries.count, units, periods, weights * multipliers[units], means)
+        earlier = summaries.by_period(multipliers[:, None] * self.fitted) @ self.precision.filter
         return totals @ self.precision.matrix + earlier
 
 
@@ -174,7 +169,8 @@ def structural_covariance(residuals: Floats, fitted: Bools, path: Floats) -> Flo
     """The sum of the components above, and of a loading on the common path, that is likeliest."""
     length = fitted.shape[1]
     shapes = np.array([each / each[0] for each in _autocovariances(length)])
-    steps = np.diff(path) * (is_known := fitted.any(axis=0))[1:] * is_known[:-1]
+    is_known = np.count_nonzero(fitted, axis=0) > 0
+    steps = np.diff(path) * is_known[1:] * is_known[:-1]
     spread = np.sqrt(np.mean(steps**2))
     steps = steps / spread if spread > 1e-9 * np.abs(residuals[fitted]).max() else 0 * steps
 

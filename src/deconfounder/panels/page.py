@@ -8,7 +8,8 @@ import pandas as pd
 
 from deconfounder.confounding.tables import COLUMNS, effect_sentence
 from deconfounder.numerics.regression import critical_t
-from deconfounder.panels.checks_page import checks_page, unit_names
+from deconfounder.panels.checks_page import bounds_sentence, checks_page, unit_names
+from deconfounder.panels.design import column_counts
 from deconfounder.panels.diagnostics import LEAST_WEIGHT, placebo_rank
 from deconfounder.panels.fitting import PanelFit
 from deconfounder.panels.reading import Panel, period_text
@@ -43,8 +44,8 @@ def describe(panel: Panel, fit: PanelFit, drift: float) -> Page:
     )
     paths = pd.DataFrame({"observed": observed, "synthetic": observed - fit.means})
     by_period = paths.join(table)[summaries.of_periods].set_axis(panel.periods[summaries.periods])
-    by_period["treated"] = np.count_nonzero(design.treated, axis=0)[summaries.periods]
-    by_event = table.assign(units=np.count_nonzero(summaries.shares, axis=0)).join(paths)
+    by_period["treated"] = column_counts(design.treated)[summaries.periods]
+    by_event = table.assign(units=column_counts(summaries.shares > 0)).join(paths)
     by_event = by_event[summaries.of_event_times].set_axis(
         pd.Index(summaries.event_times, name="since_start")
     )
@@ -69,7 +70,7 @@ def describe(panel: Panel, fit: PanelFit, drift: float) -> Page:
     return Page(
         title=f"Effect of {panel.contrast} on {panel.outcome}",
         about=(*_about(panel, fit), *_left_out(panel, fit), *panel.notes),
-        verdict=tuple(_verdict(fit, *row[2:5])),
+        verdict=tuple(_verdict(fit, drift, *row[2:5])),
         assumptions=tuple(_assumptions(panel, fit)),
         tables=(
             Table(name="effects", title="Effect", frame=effects, caption=caption, in_summary=True),
@@ -79,7 +80,7 @@ def describe(panel: Panel, fit: PanelFit, drift: float) -> Page:
             ),
         ),
         charts=(timeline, event_study),
-    ).joined(checks_page(panel, fit, drift), _placebos(panel, fit, timeline), _weights(panel, fit))
+    ).joined(checks_page(panel, fit), _placebos(panel, fit, timeline), _weights(panel, fit))
 
 
 def choices_page(panel: Panel, fit: PanelFit, method: str, rank: object, inference: str) -> Page:
@@ -127,25 +128,26 @@ def _earlier_periods(fit: PanelFit) -> str:
     return "The earlier periods were fitted; `pre_trend` tests them."
 
 
-def _verdict(fit: PanelFit, effect: float, low: float, high: float) -> Iterator[str]:
+def _verdict(fit: PanelFit, drift: float, effect: float, low: float, high: float) -> Iterator[str]:
     sentence = effect_sentence((effect, low, high), "On the treated units")
-    if fit.design.n_treated > 1:
-        yield sentence
-        return
-    larger, count = placebo_rank(fit.uncertainty, effect)
-    p = (larger + 1) / (count + 1)
-    if p > 1 - fit.bounds.level + 1e-12 and not low <= 0 <= high:
-        reason = "do not bear that out" if larger else "are too few to bear that out"
-        sentence = (
-            f"On the treated units, the effect is {cell(float(effect))}. Its interval, {cell(low)} to "
-            f"{cell(high)}, takes the errors to be normal, and the placebos {reason}, so they "
-            "leave the sign open."
+    ranks, is_signed = [], not low <= 0 <= high
+    if fit.design.n_treated == 1:
+        larger, count = placebo_rank(fit.uncertainty, effect)
+        p = (larger + 1) / (count + 1)
+        ranks.append(
+            f"{larger} of {count} placebo treatments of donors give an effect as large for their "
+            f"earlier misfit (p = {p:.2g})."
         )
-    yield sentence
-    yield (
-        f"{larger} of {count} placebo treatments of donors give an effect as large for their "
-        f"earlier misfit (p = {p:.2g})."
-    )
+        if is_signed and p > 1 - fit.bounds.level + 1e-12:
+            reason, is_signed = f"{'do not' if larger else 'are too few to'} bear that out", False
+            sentence = (
+                f"On the treated units, the effect is {cell(float(effect))}. Its interval, "
+                f"{cell(low)} to {cell(high)}, takes the errors to be normal, and the placebos "
+                f"{reason}, so they leave the sign open."
+            )
+    yield from (sentence, *ranks)
+    if drift:
+        yield bounds_sentence(fit.bounds, drift, is_signed)
 
 
 def _assumptions(panel: Panel, fit: PanelFit) -> Iterator[str]:
@@ -156,9 +158,8 @@ def _assumptions(panel: Panel, fit: PanelFit) -> Iterator[str]:
         "counted as the effect."
     )
     yield "The treatment affects no donor, and nothing before its start."
-    if (design.summaries.shape[1] > 1) and (
-        design.untreated & np.logical_or.accumulate(design.on, axis=1)
-    ).any():
+    own = slice(design.n_treated)
+    if (design.untreated[own] & (np.arange(design.on.shape[1]) > design.starts[:, None])).any():
         yield (
             "Treatment switches off in some units, and its effect does not carry over: those "
             "periods count as untreated."
@@ -184,7 +185,8 @@ def _about(panel: Panel, fit: PanelFit) -> Iterator[str]:
     clusters = (
         "" if panel.clusters is None else f", in {counted(design.clusters.max() + 1, 'cluster')}"
     )
-    yield f"{sizes}{clusters}. Treated: {named(starts + [''] * (len(treated) - len(starts)), _MOST_NAMED)}."
+    starts += [""] * (len(treated) - len(starts))  # which are only counted
+    yield f"{sizes}{clusters}. Treated: {named(starts, _MOST_NAMED)}."
     factors = f"The factor estimator, with {counted(fit.estimate.rank or 0, 'factor')}"
     yield f"{_METHODS.get(fit.method, factors)}."
     if (fit.donors < design.n_treated).any():

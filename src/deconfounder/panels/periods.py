@@ -17,6 +17,28 @@ _YEAR = r"(?P<year>(?:1[5-9]|2[01])\d\d)"
 # A quarter, month, week or half, such as 2020Q1, 2020m10, 2020-7 or Q1 2020.
 _PART = r"[a-z]{0,8} ?(?P<part>\d{1,2})"
 _PARTS_OF_YEARS = (f"{_YEAR}[-/.:_ ]?{_PART}", f"{_PART}[-/.:_ ]{_YEAR}")
+# A letter or word says which number is the part, so the year may have two digits: Q3-98, 1Q20.
+_MARK = r"(?:q|qtr|quarter|w|wk|week|m|h) ?"
+_ANY_YEAR = r"(?:fy ?)?(?P<year>(?:1[5-9]|2[01])?\d\d)"
+_MARKED_PARTS = (
+    rf"{_ANY_YEAR}[-/.:_ ]?{_MARK}(?P<part>\d{{1,2}})",
+    rf"{_MARK}(?P<part>\d{{1,2}})[-/.:_ ]{_ANY_YEAR}",
+    rf"q(?P<part>[1-4]){_ANY_YEAR}",
+    rf"(?P<part>[1-4])[qh][- ]?{_ANY_YEAR}",
+)
+# Ornaments that say nothing of the order, and what each is read as.
+_ORNAMENTS = {
+    r"(?i)^week (of|ending|beginning|starting) ": "",
+    r"^(\d{4}-\d\d-\d\d)/\d{4}-\d\d-\d\d$": r"\1",
+    r"(?i)^(\d{4}-W\d\d)-1$": r"\1",
+    r"(?i)\bsept\b": "Sep",
+    r"(?i)(?<=[a-z]{3})[._] ?(?=\d)|(?<=\w)(, | ?')(?=\d)": " ",
+    r"(?i)^(\d{4})([a-z]{3})$": r"\1 \2",
+    **{
+        rf"^(\d{{4}})[-: ]{roman}$": rf"\1Q{at}"
+        for at, roman in enumerate(["I", "II", "III", "IV"], 1)
+    },
+}
 # pandas guesses neither two-digit years nor a month without its day.
 _DATE_FORMATS = [
     gap.join(fields)
@@ -123,6 +145,15 @@ def _within_years(text: pd.Series, forms: tuple[str, ...]) -> list[pd.Series]:
     return [100 * each["year"] + each["part"] for each in found if each.notna().all(axis=None)]
 
 
+def _of_marked_parts(text: pd.Series) -> list[pd.Series]:
+    return [
+        _round_the_clock(times // 100, 100)[0] * 100 + times % 100
+        if times.max() < 10_000
+        else times
+        for times in _within_years(text, _MARKED_PARTS)
+    ]
+
+
 def _of_two_digits(numbers: pd.Series) -> list[pd.Series]:
     """They are years on both sides of 2000 if they run on from the nineties as they do elsewhere.
 
@@ -164,7 +195,15 @@ def _of_text(text: pd.Series) -> list[pd.Series]:
     numbers = pd.to_numeric(text, errors="coerce")
     if numbers.notna().all() and numbers.is_unique:
         return _of_numbers(numbers)
-    if found := _within_years(text, _PARTS_OF_YEARS) or _dates(text):
+    plain = text
+    for ornament, reading in _ORNAMENTS.items():
+        plain = plain.str.replace(ornament, reading, regex=True)
+    if (
+        found := _of_marked_parts(plain)
+        or _within_years(plain, _PARTS_OF_YEARS)
+        or _dates(plain)
+        or _dates(text)
+    ):
         return found
     # One word and a number, as in "wave 2" and "wave 10".
     pieces = text.str.extract(r"^(\D*?)(\d+)(\D*)$")
@@ -192,9 +231,28 @@ def _orders(levels: list[Any], is_ordered: bool) -> set[tuple[int, ...]]:
     return {tuple(range(len(levels)))} if is_ordered and len(orders) != 1 else orders
 
 
+def sorted_codes(column: pd.Series) -> tuple[Ints, pd.Index]:
+    """Each row's place among the distinct values, and those. None may be missing."""
+    if column.dtype.kind == "i":
+        values = column.to_numpy(np.int64)
+        low, high = int(values.min()), int(values.max())
+        # Close integers need no hashing, which would be most of the time taken to read a panel.
+        if high - low < len(values):
+            is_used = np.zeros(high - low + 1, bool)
+            is_used[values := values - low] = True
+            return (is_used.cumsum() - 1)[values], pd.Index(
+                np.flatnonzero(is_used) + low, name=column.name
+            )
+    found, levels = columns.codes(column)
+    return found, pd.Index(levels, name=column.name, tupleize_cols=False)
+
+
 def ordered_periods(column: pd.Series) -> tuple[Ints, pd.Index]:
     """Each row's place in time, and the periods as they were written."""
-    found, levels = columns.codes(column)
+    found, periods = sorted_codes(column)
+    levels = (
+        periods.tolist() if column.dtype.kind == "i" else columns.codes(column.drop_duplicates())[1]
+    )
     orders = _orders(levels, getattr(column.dtype, "ordered", False))
     if len(orders) != 1:
         problem = (
@@ -207,4 +265,4 @@ def ordered_periods(column: pd.Series) -> tuple[Ints, pd.Index]:
             "3, or write the year in full, as in 1999 or 2024-01-31."
         )
     order = np.array(orders.pop())
-    return np.argsort(order)[found], pd.Index(levels, name=column.name)[order]
+    return np.argsort(order)[found], periods[order]

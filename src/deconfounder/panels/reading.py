@@ -17,7 +17,7 @@ from deconfounder.data.summaries import require_rows_of_units
 from deconfounder.data.tables import open_table
 from deconfounder.errors import InputError
 from deconfounder.numerics.arrays import Bools, Floats, Ints
-from deconfounder.panels.periods import ordered_periods
+from deconfounder.panels.periods import ordered_periods, sorted_codes
 from deconfounder.wording import counted, listed
 
 MOST_PERIODS = 5000
@@ -51,11 +51,12 @@ class _Grid:
     """The unit and period of each row."""
 
     def __init__(self, unit: pd.Series, time: pd.Series):
-        self.unit, labels = columns.codes(unit)
+        self.unit, self.units = sorted_codes(unit)
         period, self.periods = ordered_periods(time)
-        self.units = pd.Index(labels, name=unit.name, tupleize_cols=False)
-        self.notes = near_duplicates(unit.name, labels)
-        self.shape = count, length = len(labels), len(self.periods)
+        self.notes = (
+            [] if unit.dtype.kind in "iuf" else near_duplicates(unit.name, self.units.tolist())
+        )
+        self.shape = count, length = len(self.units), len(self.periods)
         if length > MOST_PERIODS or count * length > min(MOST_CELLS, 20 * len(unit) + 1000):
             raise InputError(
                 f"{count:,} units and {length:,} periods are too many for {len(unit):,} rows: a "

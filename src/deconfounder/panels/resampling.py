@@ -95,9 +95,7 @@ def _slopes_beside_factors(donors: Design, fit: TwoWayFit, rank: int) -> tuple[F
     """And whether they settled."""
     covariates, model = donors.covariates[fit.kept], fit.periods.model
     scores = np.array([model.scores(each) for each in fit.covariates])
-    solver = np.linalg.solve(
-        np.tensordot(scores, fit.covariates, [(1, 2), (1, 2)]), scores.reshape(len(scores), -1)
-    )
+    solver = np.linalg.solve(fit.information, scores.reshape(len(scores), -1))
     slopes = fit.slopes
     for _ in range(500):
         rest = donors.outcomes - np.tensordot(slopes, covariates, 1)

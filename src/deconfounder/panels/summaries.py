@@ -5,80 +5,107 @@ from functools import cached_property
 import numpy as np
 
 from deconfounder.numerics.arrays import Bools, Floats, Ints
+from deconfounder.numerics.compiled import kernel
 
 
-def event_times(on: Bools) -> Ints:
-    """Periods since the current spell of treatment began, and negative before the first one."""
-    periods = np.arange(on.shape[1])
-    begins = on & ~np.pad(on[:, :-1], ((0, 0), (1, 0)))
-    first = on.argmax(axis=1)[:, None]
-    if np.count_nonzero(begins) == len(on):
-        return periods - first
-    return periods - np.maximum(np.maximum.accumulate(begins * periods, axis=1), first)
+@kernel
+def _place(treated: Bools, untreated: Bools, on: Bools, is_after: Bools, places: Ints) -> None:
+    """Number the effect 0, the periods from 1, and then the event times from minus their count."""
+    length = on.shape[1]
+    for unit in range(len(on)):
+        start = 0
+        while not on[unit, start]:
+            start += 1
+        for period in range(length):
+            if period and on[unit, period] and not on[unit, period - 1]:
+                start = period
+            is_treated, is_untreated = treated[unit, period], untreated[unit, period]
+            is_shown = is_treated or (is_untreated and not is_after[period])
+            is_timed = is_treated or (is_untreated and period < start)
+            places[0, unit, period] = 0 if is_treated else -1
+            places[1, unit, period] = 1 + period if is_shown else -1
+            places[2, unit, period] = 1 + 2 * length + period - start if is_timed else -1
+
+
+@kernel
+def _tally(
+    places: Ints, numbers: Ints, values: Floats, by_unit: int, by_period: int, totals: Floats
+) -> None:
+    """Add each value to its means' columns, in its unit's row, its period's or the first."""
+    for kind in range(len(places)):
+        for unit in range(places.shape[1]):
+            for period in range(places.shape[2]):
+                place, row = places[kind, unit, period], unit * by_unit + period * by_period
+                if place >= 0:
+                    totals[row, numbers[place]] += values[unit, period]
 
 
 class Summaries:
     """Weighted means of the treated units' cells. The first is the effect.
 
-    Once any unit is treated, a period's mean is over the units then treated. Untreated cells after
-    a unit's start have no event time.
+    Once any unit is treated, a period's mean is over the units then treated. Event time counts from
+    the start of the current spell of treatment, and is negative before the first. Untreated cells
+    after that have none.
     """
 
-    def __init__(self, treated: Bools, untreated: Bools, since: Ints, weights: Floats):
-        shown = treated | (untreated & ~treated.any(axis=0))
-        timed = treated | (untreated & (since < 0))
-        length = treated.shape[1]
-        self.periods = np.flatnonzero(shown.any(axis=0))
-        self.event_times = np.flatnonzero(np.bincount(since[timed] + length)) - length
+    def __init__(self, treated: Bools, untreated: Bools, on: Bools, weights: Floats):
+        self.shape, self.weights, length = treated.shape, weights, treated.shape[1]
+        self._places = np.empty((3, *self.shape), np.int16)
+        is_after = np.ones(len(treated), bool) @ treated
+        treated, untreated, on = map(np.ascontiguousarray, (treated, untreated, on))
+        _place(treated, untreated, on, is_after, self._places)
+        self._numbers, self.count = np.arange(1 + 3 * length), 1 + 3 * length
+        (totals,) = self._tally(weights, 0, 0)
+        # Only the means that have any cell are kept.
+        used = np.flatnonzero(totals)
+        self._numbers, self.count, self._totals = np.cumsum(totals > 0) - 1, len(used), totals[used]
+        self.periods = used[(used > 0) & (used <= length)] - 1
+        self.event_times = used[used > length] - 1 - 2 * length
         self.of_periods = slice(1, 1 + len(self.periods))
         self.of_event_times = slice(self.of_periods.stop, None)
-        self.count = 1 + len(self.periods) + len(self.event_times)
-        by_time = np.searchsorted(self.event_times, np.arange(-length, length))
-        by_period = np.searchsorted(self.periods, np.arange(length))
-        # For each kind of mean, the one that each cell is in; `count` if it is in none.
-        self.places = np.stack(
-            [
-                np.where(treated, 0, self.count),
-                np.where(shown, 1 + by_period, self.count),
-                np.where(timed, self.of_periods.stop + by_time[since + length], self.count),
-            ]
-        )
-        inside = np.flatnonzero(self.places < self.count)
-        self.place, self._cell = self.places.ravel()[inside], inside % treated.size
-        self.unit, self.period = np.divmod(self._cell, length)
-        self.shape, weight = treated.shape, weights.ravel()[self._cell]
-        self.weight = weight / np.bincount(self.place, weight)[self.place]
+
+    def _tally(
+        self, values: Floats, by_unit: int, by_period: int, units: Ints | slice = np.s_[:]
+    ) -> Floats:
+        totals = np.zeros((max(len(values) * by_unit, self.shape[1] * by_period, 1), self.count))
+        places, values = map(np.ascontiguousarray, (self._places[:, units], values))
+        _tally(places, self._numbers, values, by_unit, by_period, totals)
+        return totals
 
     def means(self, values: Floats) -> Floats:
-        return np.bincount(self.place, self.weight * values.ravel()[self._cell])
+        return self._tally(self.weights * values, 0, 0)[0] / self._totals
 
-    def by_unit(self, values: Floats) -> Floats:
+    def by_unit(self, values: Floats | float) -> Floats:
         """(units, means): what each unit adds to each."""
-        return self._tally(self.unit, self.shape[0], self.weight * values.ravel()[self._cell])
+        parts = self._tally(self.weights * values, 1, 0)
+        parts /= self._totals
+        return parts
+
+    def by_period(self, values: Floats | float) -> Floats:
+        """(means, periods): what each period adds to each."""
+        return (self._tally(self.weights * values, 0, 1) / self._totals).T
 
     @cached_property
     def shares(self) -> Floats:
-        """(units, means): each unit's share of the weight."""
-        return self._tally(self.unit, self.shape[0], self.weight)
+        return self.by_unit(1.0)
 
-    def by_period(self, multipliers: Floats, entries: Bools | float = 1.0) -> Floats:
-        """(means, periods): each period's share of the weight, with the units' multiplied."""
-        weights = self.weight * multipliers[self.unit] * entries
-        return self._tally(self.period, self.shape[1], weights).T
+    @cached_property
+    def period_shares(self) -> Floats:
+        return self.by_period(1.0)
+
+    def entries(self, units: Ints, periods: Ints) -> tuple[Ints, Ints, Floats]:
+        """For each mean that one of these cells is in: which cell, which mean, and its weight."""
+        places = self._places[:, units, periods].T
+        cells, means = np.nonzero(places >= 0)[0], self._numbers[places[places >= 0]]
+        return cells, means, self.weights[units, periods][cells] / self._totals[means]
 
     def like(self, units: Ints, values: Floats) -> tuple[Floats, Floats]:
         """(rows, means): the sums and counts of rows of values, each laid out as one of the units.
 
         NaN is left out.
         """
-        size, seen = self.count + 1, ~np.isnan(values)
-        places = (self.places[:, units] + size * np.arange(len(units))[:, None])[:, seen].ravel()
+        seen = ~np.isnan(values)
         sums, counts = (
-            np.bincount(places, each, size * len(units)).reshape(-1, size)[:, :-1]
-            for each in (np.tile(values[seen], 3), None)
+            self._tally(each, 1, 0, units) for each in (np.where(seen, values, 0), 1.0 * seen)
         )
-        return sums, counts
-
-    def _tally(self, rows: Ints, count: int, weights: Floats) -> Floats:
-        totals = np.bincount(rows * self.count + self.place, weights, count * self.count)
-        return totals.reshape(count, self.count)
+        return sums[: len(units)], counts[: len(units)]

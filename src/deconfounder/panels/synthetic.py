@@ -132,9 +132,7 @@ def factor_estimator(rank: int) -> Estimator:
             solvers = np.linalg.pinv(untreated[:, :, None] * paths, rcond=1e-9)
             loadings = (solvers @ (outcomes - periods)[..., None])[..., 0]
             gaps, cells = outcomes - periods - loadings @ paths.T, weights * treated
-            moved = UnitLevels(untreated, np.ones(1)).gaps(
-                np.broadcast_to(undetermined, gaps.shape)
-            )
+            moved = UnitLevels(untreated, np.ones(1)).gaps(np.tile(undetermined, (len(gaps), 1)))
             gaps[(is_moved(moved) & (untreated | treated)).any(axis=1)] = np.nan
             cells /= cells.sum()
             # The weights are those that the fit implies, and can be negative.

@@ -9,6 +9,7 @@ import numpy as np
 import scipy.linalg
 
 from deconfounder.numerics.arrays import Bools, Floats, Ints
+from deconfounder.numerics.compiled import kernel
 from deconfounder.numerics.projection import independent_columns
 from deconfounder.panels.summaries import Summaries
 
@@ -30,29 +31,41 @@ class SeriesModel(Protocol):
         multipliers."""
 
 
+@kernel
+def _less_levels(values: Floats, weights: Floats, totals: Floats, is_weighted: bool) -> Floats:
+    rest = np.empty(values.shape)
+    for unit in range(len(values)):
+        level = 0.0
+        for period in range(values.shape[1]):
+            level += values[unit, period] * weights[unit, period]
+        level /= totals[unit]
+        for period in range(values.shape[1]):
+            gap = values[unit, period] - level
+            rest[unit, period] = gap * weights[unit, period] if is_weighted else gap
+    return rest
+
+
 class UnitLevels:
     """Independent noise about each unit's level, which is ordinary least squares."""
 
     def __init__(self, fitted: Bools, weights: Floats):
-        self.weights = weights * fitted
-        totals = self.weights @ np.ones(fitted.shape[1])
-        self.shares = self.weights / np.where(totals > 0, totals, 1)[:, None]
+        self.weights = np.multiply(weights, fitted, order="C")
+        self.totals = self.weights @ np.ones(fitted.shape[1])
+        self.totals[self.totals == 0] = 1
 
     def scores(self, values: Floats) -> Floats:
-        scores = self.gaps(values)
-        scores *= self.weights
-        return scores
+        return _less_levels(np.ascontiguousarray(values), self.weights, self.totals, True)
 
     def information(self, multipliers: Floats) -> Floats:
-        weights = self.weights * multipliers[:, None]
-        return np.diag(multipliers @ self.weights) - weights.T @ self.shares
+        levels = self.weights.T * (multipliers / self.totals) @ self.weights
+        return np.diag(multipliers @ self.weights) - levels
 
     def gaps(self, values: Floats) -> Floats:
-        return values - np.einsum("it,it->i", values, self.shares)[:, None]
+        return _less_levels(np.ascontiguousarray(values), self.weights, self.totals, False)
 
     def gradient(self, summaries: Summaries, multipliers: Floats) -> Floats:
-        levels = summaries.shares.T @ (self.shares * multipliers[:, None])
-        return summaries.by_period(multipliers) - levels
+        levels = summaries.shares.T @ (self.weights * (multipliers / self.totals)[:, None])
+        return summaries.by_period(multipliers[:, None]) - levels
 
 
 class PeriodEffects:
@@ -90,7 +103,10 @@ class PeriodEffects:
         return self.solve(totals.ravel()).reshape(totals.shape)
 
     def residuals(self, values: Floats) -> Floats:
-        return values - self.baseline @ self.slopes(values)
+        return self.less(values, self.slopes(values))
+
+    def less(self, values: Floats, slopes: Floats) -> Floats:
+        return values - (self.baseline @ slopes if len(slopes) > 1 else slopes)
 
     def undetermined(self) -> Floats:
         """(units, periods): a change in the fit that the cells cannot rule out.
@@ -121,6 +137,7 @@ class TwoWayFit:
     kept: Ints  # the covariates that the rest do not determine
     slopes: Floats
     covariates: Floats  # those kept, less their period effects
+    information: Floats  # on the slopes
     slope_errors: Floats  # (clusters, covariates): what each cluster adds to the slopes' error
 
 
@@ -130,24 +147,23 @@ def fit_two_way(
     """``covariates`` are (columns, units, periods). Cells that are not fitted may hold anything
     finite."""
     periods = PeriodEffects(model, baseline)
-    rest = np.array([periods.residuals(each) for each in covariates]).reshape(covariates.shape)
-    scores = np.array([model.scores(each) for each in rest]).reshape(covariates.shape)
-    products = np.tensordot(scores, rest, [(1, 2), (1, 2)])
-    kept = _independent(products, np.array([np.vdot(model.scores(x), x) for x in covariates]))
+    rest, scores, lengths = *np.empty((2, *covariates.shape)), np.empty(len(covariates))
+    for at, values in enumerate(covariates):
+        totals = baseline.T @ (plain := model.scores(values))
+        rest[at] = periods.less(values, periods.solve(totals.ravel()).reshape(totals.shape))
+        scores[at], lengths[at] = model.scores(rest[at]), np.vdot(plain, values)
+    products = np.tensordot(scores, rest, ((1, 2), (1, 2)))
+    kept = _independent(products, lengths)
     if len(kept) < len(covariates):
         covariates, rest, scores = covariates[kept], rest[kept], scores[kept]
-    inverse = np.linalg.inv(products[np.ix_(kept, kept)])
+    inverse = np.linalg.inv(products := products[np.ix_(kept, kept)])
     slopes = inverse @ np.tensordot(scores, outcomes, 2)
     adjusted = outcomes - np.tensordot(slopes, covariates, 1) if len(kept) else outcomes
     effects = periods.slopes(adjusted)
-    residuals = adjusted - baseline @ effects
-    errors = np.zeros((clusters.max() + 1, len(kept)))
-    for at, (score, values) in enumerate(zip(scores, rest, strict=True)):
-        own, length = (
-            np.bincount(clusters, np.einsum("it,it->i", score, v)) for v in (residuals, values)
-        )
-        # As in HC2: a cluster's residuals lack the share of its noise that went into the slope.
-        errors[:, at] = own / np.sqrt(np.maximum(1 - length / length.sum(), 0.01))
+    residuals = periods.less(adjusted, effects)
+    errors = np.zeros((clusters.max() + 1, 0))
+    if len(kept):
+        errors = _slope_errors(scores, rest, residuals, clusters, inverse)
     return TwoWayFit(
         periods=periods,
         path=effects[0],
@@ -155,8 +171,28 @@ def fit_two_way(
         kept=kept,
         slopes=slopes,
         covariates=rest,
-        slope_errors=errors @ inverse,
+        information=products,
+        slope_errors=errors,
     )
+
+
+def _slope_errors(
+    scores: Floats, covariates: Floats, residuals: Floats, clusters: Ints, inverse: Floats
+) -> Floats:
+    """As in HC2, each cluster's is enlarged for its leverage, in the direction that it pulls."""
+    pulls = np.column_stack(
+        [np.bincount(clusters, np.einsum("it,it->i", each, residuals)) for each in scores]
+    )
+    errors = pulls @ inverse
+    if len(scores) == 1:
+        leverage = inverse[0] * np.bincount(
+            clusters, np.einsum("it,it->i", scores[0], covariates[0])
+        )
+    else:
+        moved = (np.einsum("ik,kit->it", errors[clusters], each) for each in (scores, covariates))
+        leverage = np.bincount(clusters, np.einsum("it,it->i", *moved))
+        leverage /= np.einsum("gk,gk->g", pulls, errors) + 1e-300
+    return errors / np.sqrt(np.clip(1 - leverage, 0.01, 1))[:, None]
 
 
 def _independent(products: Floats, squared_lengths: Floats) -> Ints:

@@ -28,6 +28,7 @@ class Groups:
     cohort: Ints
     shares: Floats  # (groups, summaries)
     concentration: Floats  # the variance of each one's mean, if its clusters' were 1
+    attenuation: Floats  # what is left of its earlier gaps, since it moves the period effects too
 
     @classmethod
     def of(cls, design: Design, estimate: PanelEstimate) -> "Groups":
@@ -41,9 +42,12 @@ class Groups:
             )
             squares = np.bincount(pairs % len(first), np.bincount(part, shares[:, 0]) ** 2)
             concentration = squares / np.bincount(groups, shares[:, 0]) ** 2
-        return cls(
-            groups, first, cohorts[design.starts[first]], by_group(shares, groups), concentration
-        )
+        attenuation = np.ones(len(first))
+        if not estimate.are_fitted:
+            sizes = np.einsum("it,it->i", design.weights, design.untreated)
+            attenuation -= np.bincount(groups, sizes[: len(groups)]) / sizes.sum()
+        cohort = cohorts[design.starts[first]]
+        return cls(groups, first, cohort, by_group(shares, groups), concentration, attenuation)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +55,7 @@ class Scales:
     """Mean squares, drawn towards what is typical of the placebos."""
 
     treated: Floats  # of each group
+    errors: Floats  # their variances over 2, as far as they rest on the groups' own periods
     placebos: Floats
     typical: Floats  # for each cohort
 
@@ -72,15 +77,15 @@ class Scales:
         is_known = typical > 0
         typical[~is_known] = 1
 
-        def drawn(sums: Floats, df: Floats, cohort: Ints, concentration: Floats | float) -> Floats:
-            prior = _PRIOR_PERIODS * typical[cohort] * concentration
-            return (prior + sums * is_known[cohort]) / (_PRIOR_PERIODS + df * is_known[cohort])
-
-        return cls(
-            drawn(*treated, groups.cohort, groups.concentration),
-            drawn(*placebos, cohort, 1.0),
-            typical,
+        sums, df = (each * is_known[groups.cohort] for each in treated)
+        own = sums / groups.attenuation**2 / (_PRIOR_PERIODS + df)
+        prior = (
+            _PRIOR_PERIODS * typical[groups.cohort] * groups.concentration / (_PRIOR_PERIODS + df)
         )
+        others = (_PRIOR_PERIODS * typical[cohort] + placebos[0]) / (
+            _PRIOR_PERIODS + placebos[1] * is_known[cohort]
+        )
+        return cls(prior + own, own**2 / np.maximum(df, 1), others, typical)
 
 
 def misfit(gaps: Floats, untreated: Bools) -> tuple[Floats, Floats]:
@@ -127,10 +132,8 @@ def _placebo_variances(
         rows = placebos.cohort == at
         sums, counts = design.summaries.like(placebos.like[rows], placebos.gaps[rows])
         squares = (1 / scales.placebos[rows]) @ sums**2
-        variances[at], df[at] = (
-            ratio(squares, squared_norms(counts.T)),
-            np.count_nonzero(counts, axis=0) - 1,
-        )
+        variances[at] = ratio(squares, squared_norms(counts.T))
+        df[at] = np.count_nonzero(counts, axis=0) - 1
         effects[rows] = ratio(sums[:, 0], counts[:, 0])
     if not (is_known := df > 0)[:, 0].any():
         return np.full(shape, np.nan), np.ones(shape), effects
@@ -156,7 +159,8 @@ def measure_uncertainty(design: Design, estimate: PanelEstimate, inference: str)
     scales = Scales.of(treated, donors, groups, placebos.cohort)
     variances, placebo_df, effects = _placebo_variances(design, estimate, scales)
     in_cohort = groups.cohort == np.arange(len(variances))[:, None]
-    parts = (in_cohort * scales.treated) @ groups.shares**2 * variances
+    squares = groups.shares**2
+    parts = (in_cohort * scales.treated) @ squares * variances
     typical = ((in_cohort @ groups.shares) * variances).T @ scales.typical
     treated_df = effective_count(by_group(design.summaries.shares, design.clusters[own])) - 1
     has_placebos = ~np.isnan(typical)
@@ -172,10 +176,7 @@ def measure_uncertainty(design: Design, estimate: PanelEstimate, inference: str)
     )
     treated_part = share * np.maximum(estimate.resampled_variance - donors_part, 0)
     donors_part = (1 - share) * estimate.donors_variance + share * donors_part
-    periods = design.summaries.by_period(np.ones(design.n_treated))
-    donors_df = np.clip(
-        1 / (periods @ ratio(np.ones(1), design.controls, 0)) - 1, 2, estimate.most_df
-    )
+    donors_df = np.clip(design.controls - 1, 2, estimate.most_df)
     variance = parts.sum(axis=0) + unseen + donors_part + treated_part
     from_donors = (
         (parts / np.sqrt(placebo_df)).sum(axis=0)
@@ -183,6 +184,8 @@ def measure_uncertainty(design: Design, estimate: PanelEstimate, inference: str)
         + donors_part / np.sqrt(donors_df)
     )
     from_treated = treated_part**2 / np.clip(treated_df, 1, estimate.most_df)
+    from_scales = (in_cohort * scales.errors) @ squares**2 * np.nan_to_num(variances) ** 2
+    from_treated += (1 - share) ** 2 * from_scales.sum(axis=0)
     is_measured = has_placebos | (treated_df > 1e-6)
     return Uncertainty(
         se=np.where(is_measured, np.sqrt(variance), np.inf),
