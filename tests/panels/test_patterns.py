@@ -10,7 +10,8 @@ from panels.grids import METHODS, NEVER, estimate, half_width, long, run, walks
 from support import assert_same_effects, words
 
 import deconfounder as dc
-from deconfounder.panels.kriging import Precision, of_changes, structural_covariance
+from deconfounder.panels.covariance import structural_covariance
+from deconfounder.panels.kriging import Precision, of_changes
 from deconfounder.panels.summaries import Summaries
 from deconfounder.panels.two_way import UnitLevels, fit_two_way
 

@@ -51,6 +51,11 @@ class Design:
         """The treated units that start together."""
         return [np.flatnonzero(self.starts == s) for s in np.flatnonzero(np.bincount(self.starts))]
 
+    @property
+    def cohorts_in_clusters(self) -> Ints:
+        """For each treated unit, a number that it shares with those of its cluster and start."""
+        return pd.factorize(self.clusters[: self.n_treated] * self.on.shape[1] + self.starts)[0]
+
     @cached_property
     def controls(self) -> Floats:
         """For each summary, how many untreated clusters of equal weight it is measured from."""

@@ -47,13 +47,6 @@ def _changes(gaps: Floats, untreated: Bools, are_forecasts: bool) -> Floats:
     return steps
 
 
-def _leads(values: Floats, start: int, count: int) -> Floats:
-    """The periods before ``start``, latest first."""
-    leads = np.full((len(values), count), np.nan)
-    leads[:, : min(start, count)] = values[:, :start][:, ::-1][:, :count]
-    return leads
-
-
 def _contrasts(count: int, terms: int) -> Floats:
     """(changes, terms). The first is a straight trend in the gap, the second its last step, and
     the rest are ever faster waves."""
@@ -128,20 +121,23 @@ def _placebo_covariance(
     uncertainty: Uncertainty,
     values: Floats,
     scales: Scales,
-    weights: Floats,
+    shares: Floats,
+    leads: Ints,
 ) -> tuple[Floats, float]:
-    """Of the means at each lead, from the placebos' ``values``. Also its degrees of freedom."""
-    groups, count = uncertainty.groups, weights.shape[1]
-    shares = by_group(weights, groups.of_unit) / weights.sum(axis=0)
-    covariance, df = np.zeros((count, count)), 0.0
+    """Of the means at these leads, from the placebos' ``values``. Also its degrees of freedom."""
+    groups, covariance, df = uncertainty.groups, np.zeros((len(leads), len(leads))), 0.0
+    shares = by_group(shares, groups.of_unit)
     for at, cohort in enumerate(design.cohorts):
-        rows, own = estimate.placebos.cohort == at, groups.cohort == at
-        leads = _leads(values[rows], design.starts[cohort[0]], count) / np.sqrt(
-            scales.placebos[rows, None]
+        rows, own = estimate.placebos.cohort == at, np.flatnonzero(groups.cohort == at)
+        # The first period has no change, and so stands for any before it.
+        periods = np.maximum(design.starts[cohort[0]] - 1 - leads, 0)
+        steps = values[rows][:, periods] / np.sqrt(scales.placebos[rows, None])
+        counts = np.count_nonzero(~np.isnan(steps), axis=0)
+        steps, part = (
+            np.nan_to_num(steps) / np.sqrt(np.maximum(counts, 1)),
+            shares.take(own, axis=0),
         )
-        counts = np.count_nonzero(~np.isnan(leads), axis=0)
-        leads = np.nan_to_num(leads) / np.sqrt(np.maximum(counts, 1))
-        covariance += leads.T @ leads * ((shares[own].T * scales.treated[own]) @ shares[own])
+        covariance += steps.T @ steps * (part.T * scales.treated[own] @ part)
         df = max(df, counts.max() - 1)
     return covariance, df
 
@@ -166,27 +162,22 @@ def earlier_trend(
     if not totals.any():
         return None
     # A lead that few units reach would set the bounds by its noise alone.
-    used = totals >= totals.max() / 2
-    count = 1 + np.flatnonzero(used)[-1]
-    values, weights, pulls, used = (x[..., :count] for x in (values, weights, pulls, used))
-    weights = weights + 1e-300 * ~used
-    means, shares, resampled, common = _moments(design, values, weights, pulls * used)
+    used = np.flatnonzero(totals >= totals.max() / 2)
+    values, weights, pulls = (each.take(used, axis=1) for each in (values, weights, pulls))
+    means, shares, resampled, common = _moments(design, values, weights, pulls)
 
     steps = _changes(placebos.gaps, design.untreated[placebos.like], estimate.are_forecasts)
     scales = Scales.of(spreads, _about_their_mean(steps), uncertainty.groups, placebos.cohort)
     from_placebos, placebo_df = _placebo_covariance(
-        design, estimate, uncertainty, steps, scales, weights
+        design, estimate, uncertainty, steps, scales, weights / totals[used], used
     )
-    treated_df = effective_count(shares)[used].min() - 1
+    treated_df = effective_count(shares).min() - 1
     share = float(resampled_share(treated_df, inference, np.array(placebo_df > 0)))
     if placebo_df < 1 and treated_df < 1e-6:
         return None
-    covariance = (share * resampled + (1 - share) * (from_placebos + common))[np.ix_(used, used)]
-    means, donors_df = means[used], max(placebo_df, design.controls[0] - 1, 1)
-    size = np.trace(covariance)
-    of_treated = (
-        share * max(np.trace((resampled - common)[np.ix_(used, used)]), 0) / size if size else 0
-    )
+    covariance = share * resampled + (1 - share) * (from_placebos + common)
+    donors_df = max(placebo_df, design.controls[0] - 1, 1)
+    of_treated = share * ratio(np.trace(resampled - common), np.trace(covariance), 0).clip(0, 1)
     squares = uncertainty.groups.shares[:, 0] ** 2
     of_scales = squares**2 @ scales.errors / (squares @ scales.treated) ** 2
     df = 1 / (
@@ -202,7 +193,7 @@ def earlier_trend(
     floor = (1e-9 * np.abs(design.outcomes).max()) ** 2 * np.eye(terms)
     direction = matrix_power(contrasts.T @ covariance @ contrasts + floor, -1) @ found
     statistic = float(found @ direction * (df - terms + 1) / (df * terms))
-    parts = (values * weights)[:, used] / totals[:count][used] @ (contrasts @ direction)
+    parts = values * weights / totals[used] @ (contrasts @ direction)
     leading = np.argsort(-parts)[:_MOST_NAMED]
     last, last_se = (
         (0.0, 0.0) if estimate.are_forecasts else _last_gap(design, estimate, uncertainty)
@@ -221,7 +212,7 @@ def earlier_trend(
         terms=terms,
         df=float(df - terms + 1),
         p=float(fdtrc(terms, df - terms + 1, statistic)),
-        n_units=int(np.count_nonzero(weights @ used > 0)),
+        n_units=int(np.count_nonzero(weights @ np.ones(len(used)))),
         leading=leading[parts[leading] >= parts.max() / 3],
     )
 

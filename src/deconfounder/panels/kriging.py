@@ -4,7 +4,6 @@ A covariance is held as that of the changes between periods, and a precision as 
 themselves, whose rows then sum to zero.
 """
 
-from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -13,11 +12,6 @@ import scipy.linalg
 from deconfounder.numerics.arrays import Bools, Floats, Ints
 from deconfounder.numerics.compiled import kernel
 from deconfounder.panels.summaries import Summaries
-
-_SEASONS = (4, 7, 12, 52)
-_STEPS = 20  # of the fit of the components, beyond which predictions barely change
-_LONGEST_FIT = 200  # the latest periods, to which the components are fitted
-_LEAST_NOISE = 1e-5  # as a share of the variance, which keeps a smooth series' matrix invertible
 
 
 @kernel
@@ -149,56 +143,3 @@ class Kriging:
         totals = self._totals(summaries.count, units, periods, weights * multipliers[units], means)
         earlier = summaries.by_period(multipliers[:, None] * self.fitted) @ self.precision.filter
         return totals @ self.precision.matrix + earlier
-
-
-def _autocovariances(length: int) -> Iterator[Floats]:
-    """Of each component's changes, from lag 0."""
-    lags = np.abs(np.arange(-1, length))
-    # Noise, two autoregressions, a random walk, and a unit's own seasons.
-    for level in (lags == 0, 0.5**lags, 0.85**lags, -lags / 2):
-        yield -np.diff(1.0 * level, 2)
-    for season in _SEASONS:
-        if 3 * season <= length:
-            yield -np.diff(1.0 * (lags % season == 0), 2)
-    # Two walks whose steps persist, and a straight trend.
-    for persistence in (0.5, 0.85, 1.0):
-        yield persistence ** lags[1:-1]
-
-
-def structural_covariance(residuals: Floats, fitted: Bools, path: Floats) -> Floats:
-    """The sum of the components above, and of a loading on the common path, that is likeliest."""
-    length = fitted.shape[1]
-    shapes = np.array([each / each[0] for each in _autocovariances(length)])
-    is_known = np.count_nonzero(fitted, axis=0) > 0
-    steps = np.diff(path) * is_known[1:] * is_known[:-1]
-    spread = np.sqrt(np.mean(steps**2))
-    steps = steps / spread if spread > 1e-9 * np.abs(residuals[fitted]).max() else 0 * steps
-
-    def covariance(sizes: Floats, count: int) -> Floats:
-        sizes = sizes + _LEAST_NOISE * sizes.sum() * np.isin(np.arange(len(sizes)), (0, 3))
-        last = steps[-count:]
-        return scipy.linalg.toeplitz(sizes[:-1] @ shapes[:, :count]) + sizes[-1] * np.outer(
-            last, last
-        )
-
-    sizes, count = np.ones(len(shapes) + 1), min(length, _LONGEST_FIT) - 1
-    usable = fitted[:, -count - 1 :].sum(axis=1) > 1
-    residuals, fitted = residuals[usable, -count - 1 :], fitted[usable, -count - 1 :]
-    lags = np.abs(np.subtract.outer(np.arange(count), np.arange(count))).ravel()
-
-    def traces(matrix: Floats) -> Floats:
-        """Of each component times a matrix whose rows sum to zero."""
-        changes, last = matrix.cumsum(axis=0).cumsum(axis=1)[:-1, :-1], steps[-count:]
-        stationary = shapes[:, :count] @ np.bincount(lags, changes.ravel())
-        return np.maximum(np.append(stationary, last @ changes @ last), 0)
-
-    model = Kriging(Precision(np.zeros(0)), fitted, np.ones(1))
-    for _ in range(_STEPS):
-        model.precision = Precision.of_changes(covariance(sizes, count))
-        scores = model.scores(residuals)
-        seen, expected = traces(scores.T @ scores), traces(model.information(np.ones(len(scores))))
-        if not seen.any():
-            break
-        # At the maximum the two are equal.
-        sizes *= seen / np.maximum(expected, 1e-9 * expected.max())
-    return covariance(sizes, length - 1)

@@ -53,8 +53,8 @@ def describe(panel: Panel, fit: PanelFit, drift: float) -> Page:
     caption = (
         f"The average effect over the treated units and periods, with a {percent(level)} interval "
         f"from {_source(panel, fit)}. `naive` is the regression with unit and period effects. The "
-        f"bounds let the gap change in each period by {drift:g} times the most that it did before "
-        "treatment."
+        f"bounds let the gap change in each period by `drift` ({drift:g}) times the most that it "
+        "did before treatment."
     )
     over = "Means over the units then treated; when none is, over all that ever are."
     since = "The first treated period is 0. `units` counts the units that reach each time."
@@ -63,7 +63,7 @@ def describe(panel: Panel, fit: PanelFit, drift: float) -> Page:
         name="event_study",
         kind="event_study",
         title="Effect by time since the start",
-        frame=by_event[["effect", "low", "high", "units"]],
+        frame=by_event[["effect", "low", "high"]],
         labels={"x": "periods since the start", "y": str(panel.outcome)},
         caption=f"Intervals are for each period alone. {_earlier_periods(fit)}",
     )

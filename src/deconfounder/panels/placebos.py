@@ -46,6 +46,23 @@ def folds(design: Design, rows: Ints, count: int, most: int, seed: int) -> list[
     return [rows[fold == at] for at in range(min(count, len(chosen)))]
 
 
+def pretended(
+    design: Design, rows: Ints, patterns: Ints, turns: Ints
+) -> tuple[Ints, Ints, Bools, Bools]:
+    """Give each row the pattern of the treated unit whose turn it is.
+
+    Returns the rows' positions that then have both kinds of cell, and for those the treated units
+    and the cells that count as untreated and as treated.
+    """
+    like = patterns[
+        turns * 7919 % len(patterns)
+    ]  # they are in order of spread, so take long strides
+    seen = design.untreated[rows]
+    untreated, treated = seen & design.untreated[like], seen & design.treated[like]
+    usable = np.flatnonzero(any_of(untreated) & any_of(treated))
+    return usable, like[usable], untreated[usable], treated[usable]
+
+
 def run_placebos(
     design: Design, held_out: Iterable[Ints], fit_without: Callable[[Ints], Predict]
 ) -> Placebos:
@@ -55,19 +72,15 @@ def run_placebos(
     for rows in held_out:
         predict, clusters = fit_without(rows), pd.factorize(design.clusters[rows])[0]
         for at, cohort in enumerate(design.cohorts):
-            # Units are in order of their spread, so a long stride mixes them.
-            like = cohort[(turn + clusters) * 7919 % len(cohort)]
-            untreated, treated = (
-                design.untreated[rows] & cells[like] for cells in (design.untreated, design.treated)
-            )
-            if not len(usable := np.flatnonzero(any_of(untreated) & any_of(treated))):
+            usable, like, untreated, treated = pretended(design, rows, cohort, turn + clusters)
+            if not len(usable):
                 continue
-            own, untreated, treated = rows[usable], untreated[usable], treated[usable]
+            own = rows[usable]
             gaps = np.where(untreated | treated, predict(own, untreated, treated), np.nan)
             groups = pd.factorize(clusters[usable])[0]
             first = np.unique(groups, return_index=True)[1]
             means = group_means(gaps, design.weights[own], groups)
-            parts.append((means, like[usable][first], np.full(len(first), at), own[first]))
+            parts.append((means, like[first], np.full(len(first), at), own[first]))
         turn += clusters.max() + 1
     return Placebos(*map(np.concatenate, zip(*parts, strict=True)))
 

@@ -122,7 +122,7 @@ def synthesise(design: Design, method: str, rank: object, seed: int) -> PanelEst
         estimator = factor_estimator(chosen := _factor_rank(adjusted(slopes), rank, seed))
         if chosen and len(slopes):
             slopes, is_settled = _slopes_beside_factors(among, fit, chosen)
-        groups = pd.factorize(design.clusters[own] * design.on.shape[1] + design.starts)[0]
+        groups = design.cohorts_in_clusters
     else:
         estimator, groups = synthetic.by_cohort(_WEIGHTINGS[method]), pd.factorize(design.starts)[0]
     plain = adjusted(slopes)

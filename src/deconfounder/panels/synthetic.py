@@ -82,7 +82,7 @@ def synthetic_did(donors: Floats, early: Floats, size: float) -> tuple[Floats, F
 def maximum_entropy(donors: Floats, early: Floats, _: float) -> tuple[Floats, Floats]:
     """Theorem 8.2.1's weights: exact balance if that is feasible, and otherwise a penalised one."""
     before = donors[:, : len(early)]
-    size = np.sqrt(np.mean((before - early) ** 2)) + 1e-300
+    size = np.sqrt(np.mean((before - early) ** 2)) + 1e-9 * _noise_level(before) + 1e-300
     gaps, found = (before - early) / size, None
     # The last penalty prices an imbalance of one noise level in a period at half a nat.
     least = max((_noise_level(before) / size) ** 2, 1e-4)

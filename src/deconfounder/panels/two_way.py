@@ -191,7 +191,7 @@ def _slope_errors(
     else:
         moved = (np.einsum("ik,kit->it", errors[clusters], each) for each in (scores, covariates))
         leverage = np.bincount(clusters, np.einsum("it,it->i", *moved))
-        leverage /= np.einsum("gk,gk->g", pulls, errors) + 1e-300
+        leverage = leverage / (np.einsum("gk,gk->g", pulls, errors) + 1e-300)
     return errors / np.sqrt(np.clip(1 - leverage, 0.01, 1))[:, None]
 
 

@@ -68,11 +68,10 @@ class Scales:
         cohort: Ints,
     ) -> "Scales":
         """From sums of squares and their degrees of freedom."""
-        squares = ratio(*placebos, 0)
-        typical = np.zeros(groups.cohort.max() + 1)
-        for at in range(len(typical)):
-            if len(positive := squares[(cohort == at) & (squares > 0)]):
-                typical[at] = np.median(positive)
+        # A mean of squares would be the wildest unit's, and a median is zero for a rare outcome.
+        count, roots = groups.cohort.max() + 1, np.sqrt(ratio(*placebos, 0))
+        known = np.bincount(cohort, placebos[1] > 0, count)
+        typical = ratio(np.bincount(cohort, roots, count), known, 0) ** 2
         # Where placebos have no misfit to compare with, every unit has one scale.
         is_known = typical > 0
         typical[~is_known] = 1
