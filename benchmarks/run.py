@@ -18,7 +18,8 @@ from timing import MARK
 HERE = Path(__file__).resolve().parent
 PARTS = [
     *("factor_analysis", "regressions", "posterior", "poisson", "recommender"),
-    *("synthetic_control", "gwas", "admixture", "waiting", "growth", "cluster", "vectors"),
+    *("synthetic_control", "panels", "gwas", "admixture", "waiting", "growth", "cluster"),
+    "vectors",
 ]
 HEADERS = {
     "peers": ["Job", "Ours, s", "Peer", "Peer, s", "Ratio", "Aim", "Accuracy"],

@@ -85,8 +85,10 @@ def with_trop(values, chosen, after, penalties):
 @cache
 def trop_penalties(name):
     """On units, periods and the nuclear norm: two cycles of search, by 30 other placebos."""
-    values, best = outcomes(name), [0.3, 0.3, 0.05]
-    grids = ((0, 0.3, 1, 2), (0, 0.1, 0.3, 0.6, 1), (0.01, 0.05, 0.3, np.inf))
+    values = outcomes(name)
+    # With hundreds of units, one fit with a nuclear norm takes many seconds.
+    norms = (0.05, 0.01, 0.3, np.inf) if len(values) < 200 else (np.inf,)
+    grids, best = ((0, 0.3, 1, 2), (0, 0.1, 0.3, 0.6, 1), norms), [0.3, 0.3, norms[0]]
 
     @cache
     def error(*penalties):
