@@ -1,11 +1,11 @@
-"""Coverage in simulated panels of the shapes that are hard on an interval. The true effect is zero.
+"""Coverage in panels of the shapes that are hard on an interval. The true effect is zero.
 
 Unless a setting says otherwise, each unit is a random walk plus noise.
 """
 
 import numpy as np
 import pandas as pd
-from harness import run
+from harness import DATA, run
 
 import deconfounder as dc
 
@@ -76,6 +76,25 @@ def selected_on_factors(rng):
     return data.assign(y=data["y"] - 2 * data["on"]), {}
 
 
+def real_counties(rng):
+    data = pd.read_csv(DATA / "staggered/mpdta.csv").query("treat == 0")
+    data = data.assign(
+        unit=data["countyreal"], time=data["year"], y=data["lemp"], state=data["countyreal"] // 1000
+    )
+    starts = dict(
+        zip(rng.permutation(data["state"].unique()), [2005, 2006, 2006, 2007], strict=False)
+    )
+    return data.assign(on=data["year"] >= data["state"].map(starts)), {"cluster": "state"}
+
+
+def real_wages(rng):
+    wages = pd.read_csv(DATA / "cps/CPS.csv", sep=";").pivot(
+        index="state", columns="year", values="log_wage"
+    )
+    data = long(rng.permutation(wages.to_numpy()), np.r_[rng.integers(25, 38, 15), [NEVER] * 35])
+    return data[rng.random(len(data)) > 0.1], {}
+
+
 SETTINGS = {
     "a unit ten times its donors' size": ten_times_the_size,
     "three donors": three_donors,
@@ -87,6 +106,8 @@ SETTINGS = {
     "gaps and reversals": gaps_and_reversals,
     "unequal weights": unequal_weights,
     "10 of 60 selected on hidden factors": selected_on_factors,
+    "real: teen employment in 4 of 16 states, by county": real_counties,
+    "real: CPS wages, staggered and with gaps": real_wages,
 }
 
 
@@ -106,4 +127,4 @@ def replicate(setting, seed):
 
 
 if __name__ == "__main__":
-    run(replicate, SETTINGS, 300)
+    run(replicate, SETTINGS, 200)

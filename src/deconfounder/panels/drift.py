@@ -132,12 +132,9 @@ def _placebo_covariance(
         # The first period has no change, and so stands for any before it.
         periods = np.maximum(design.starts[cohort[0]] - 1 - leads, 0)
         steps = values[rows][:, periods] / np.sqrt(scales.placebos[rows, None])
-        counts = np.count_nonzero(~np.isnan(steps), axis=0)
-        steps, part = (
-            np.nan_to_num(steps) / np.sqrt(np.maximum(counts, 1)),
-            shares.take(own, axis=0),
-        )
-        covariance += steps.T @ steps * (part.T * scales.treated[own] @ part)
+        seen, steps, part = 1.0 * ~np.isnan(steps), np.nan_to_num(steps), shares.take(own, axis=0)
+        counts = seen.T @ seen
+        covariance += ratio(steps.T @ steps, counts, 0) * (part.T * scales.treated[own] @ part)
         df = max(df, counts.max() - 1)
     return covariance, df
 

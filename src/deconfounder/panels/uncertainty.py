@@ -76,15 +76,21 @@ class Scales:
         is_known = typical > 0
         typical[~is_known] = 1
 
+        def drawn(sums: Floats, df: Floats, typical: Floats) -> Floats:
+            pooled = (_PRIOR_PERIODS * typical + sums) / (_PRIOR_PERIODS + df)
+            # What is typical says little of a unit that is far beyond it.
+            return np.maximum(pooled, ratio(sums, df, 0) - _PRIOR_PERIODS * typical)
+
         sums, df = (each * is_known[groups.cohort] for each in treated)
-        own = sums / groups.attenuation**2 / (_PRIOR_PERIODS + df)
-        prior = (
-            _PRIOR_PERIODS * typical[groups.cohort] * groups.concentration / (_PRIOR_PERIODS + df)
+        sums /= groups.attenuation**2
+        own = drawn(sums, df, typical[groups.cohort] * groups.concentration)
+        errors = (sums / (_PRIOR_PERIODS + df)) ** 2 / np.maximum(df, 1)
+        return cls(
+            own,
+            errors,
+            drawn(placebos[0], placebos[1] * is_known[cohort], typical[cohort]),
+            typical,
         )
-        others = (_PRIOR_PERIODS * typical[cohort] + placebos[0]) / (
-            _PRIOR_PERIODS + placebos[1] * is_known[cohort]
-        )
-        return cls(prior + own, own**2 / np.maximum(df, 1), others, typical)
 
 
 def misfit(gaps: Floats, untreated: Bools) -> tuple[Floats, Floats]:
