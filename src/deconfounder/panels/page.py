@@ -27,7 +27,7 @@ _METHODS = {
     "entropy": "Weights of maximum entropy",
 }
 _MOST_LINES = 60
-_MOST_BARS = 30
+_MOST_SHOWN = 30  # bars of a chart, or rows of a summary
 _MOST_NAMED = 6
 
 
@@ -58,6 +58,7 @@ def describe(panel: Panel, fit: PanelFit, drift: float) -> Page:
     )
     over = "Means over the units then treated; when none is, over all that ever are."
     since = "The first treated period is 0. `units` counts the units that reach each time."
+    nearest = np.sort(np.argsort(np.abs(summaries.event_times + 0.25))[:_MOST_SHOWN])
     timeline = _timeline(panel, fit, by_period, by_event)
     event_study = Chart(
         name="event_study",
@@ -76,7 +77,11 @@ def describe(panel: Panel, fit: PanelFit, drift: float) -> Page:
             Table(name="effects", title="Effect", frame=effects, caption=caption, in_summary=True),
             Table(name="by_period", title="By period", frame=by_period, caption=over),
             Table(
-                name="by_event_time", title="By time since the start", frame=by_event, caption=since
+                name="by_event_time",
+                title="By time since the start",
+                frame=by_event,
+                caption=since,
+                leading=tuple(nearest.tolist()),
             ),
         ),
         charts=(timeline, event_study),
@@ -309,8 +314,8 @@ def _weights(panel: Panel, fit: PanelFit) -> Page:
         name="weights",
         kind="bars",
         title="Donors' weights",
-        frame=weights[:_MOST_BARS],
-        caption=f"The {_MOST_BARS} largest in size at most.",
+        frame=weights[:_MOST_SHOWN],
+        caption=f"The {_MOST_SHOWN} largest in size at most.",
         labels={"x": "weight"},
     )
     estimates = [float(fit.means[0]), *fit.without.values()]

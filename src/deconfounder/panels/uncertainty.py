@@ -100,6 +100,10 @@ def misfit(gaps: Floats, untreated: Bools) -> tuple[Floats, Floats]:
     return squared_norms(np.where(cells, gaps, 0)) * (counts > 1), np.maximum(counts - 1, 0)
 
 
+def _root_mean_square(sums: Floats, df: Floats) -> Floats:
+    return np.sqrt(ratio(sums, df + (df > 0)))
+
+
 def effective_count(shares: Floats) -> Floats:
     """How many clusters of equal weight would give each mean as well."""
     return 1 / squared_norms(shares.T)
@@ -198,8 +202,8 @@ def measure_uncertainty(design: Design, estimate: PanelEstimate, inference: str)
         resampled_share=float(share[0]),
         groups=groups,
         scales=scales,
-        misfits=np.sqrt(ratio(*treated)),
-        placebo_misfits=np.sqrt(ratio(*donors)),
+        misfits=_root_mean_square(*treated),
+        placebo_misfits=_root_mean_square(*donors),
         placebo_effects=effects,
     )
 
