@@ -107,7 +107,7 @@ def any_of(cells: Bools) -> Bools:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Selection:
+class CellSelection:
     design: Design
     always_treated: Ints  # positions in the panel
     unseen: Ints  # units without any outcome
@@ -160,7 +160,7 @@ def _why_unidentified(panel: Panel, treated: Bools, untreated: Bools, baseline: 
     )
 
 
-def select_cells(panel: Panel, uses_baseline: bool) -> Selection:
+def select_cells(panel: Panel, uses_baseline: bool) -> CellSelection:
     seen = ~np.isnan(panel.outcomes)
     untreated, treated = seen & ~panel.on, seen & panel.on
     if not panel.on.any():
@@ -212,7 +212,7 @@ def select_cells(panel: Panel, uses_baseline: bool) -> Selection:
     design = replace(design, n_treated=int(np.count_nonzero(is_treated)))
     design = design.until(1 + np.flatnonzero(column_counts(design.untreated))[-1])
     _require_donors(panel, design)
-    return Selection(
+    return CellSelection(
         design=design,
         always_treated=np.flatnonzero(is_ever & ~used),
         unseen=np.flatnonzero(~is_ever & ~used),

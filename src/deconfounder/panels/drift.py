@@ -14,7 +14,7 @@ from deconfounder.panels.design import Design, by_group
 from deconfounder.panels.estimate import PanelEstimate
 from deconfounder.panels.placebos import group_means, ratio
 from deconfounder.panels.uncertainty import (
-    Scales,
+    MisfitScales,
     Uncertainty,
     effective_count,
     misfit,
@@ -120,7 +120,7 @@ def _placebo_covariance(
     estimate: PanelEstimate,
     uncertainty: Uncertainty,
     values: Floats,
-    scales: Scales,
+    scales: MisfitScales,
     shares: Floats,
     leads: Ints,
 ) -> tuple[Floats, float]:
@@ -164,7 +164,7 @@ def earlier_trend(
     means, shares, resampled, common = _moments(design, values, weights, pulls)
 
     steps = _changes(placebos.gaps, design.untreated[placebos.like], estimate.are_forecasts)
-    scales = Scales.of(spreads, _about_their_mean(steps), uncertainty.groups, placebos.cohort)
+    scales = MisfitScales.of(spreads, _about_their_mean(steps), uncertainty.groups, placebos.cohort)
     from_placebos, placebo_df = _placebo_covariance(
         design, estimate, uncertainty, steps, scales, weights / totals[used], used
     )

@@ -9,8 +9,8 @@ from deconfounder.numerics.arrays import Floats, Ints, squared_norms
 from deconfounder.numerics.blocks import serial_blas
 from deconfounder.panels import diagnostics
 from deconfounder.panels.design import (
+    CellSelection,
     Design,
-    Selection,
     any_of,
     require_pattern,
     select_cells,
@@ -31,7 +31,7 @@ class PanelFit:
     """Units are numbered as in the design."""
 
     method: str
-    selection: Selection
+    selection: CellSelection
     estimate: PanelEstimate
     means: Floats  # of the gaps, for each of the design's summaries
     uncertainty: Uncertainty
@@ -67,7 +67,7 @@ def _naive(panel: Panel, design: Design) -> tuple[float, float, Floats]:
     return float(fit.slopes[-1]), float(np.sqrt(variance)), scores
 
 
-def _require_slopes(panel: Panel, selection: Selection, kept: Ints) -> None:
+def _require_slopes(panel: Panel, selection: CellSelection, kept: Ints) -> None:
     """A covariate that the predictions need must have a slope, and one whose error shows."""
     design, lost = selection.design, np.zeros(0, int)
     if len(kept) < len(design.covariates):

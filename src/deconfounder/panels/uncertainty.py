@@ -20,7 +20,7 @@ _PLACEBO_DF = 6.0  # what the placebos count for, since the treated may be unlik
 
 
 @dataclass(frozen=True, eq=False)
-class Groups:
+class TreatedGroups:
     """The treated units, in the groups that each placebo stands for."""
 
     of_unit: Ints
@@ -31,7 +31,7 @@ class Groups:
     attenuation: Floats  # what is left of its earlier gaps, since it moves the period effects too
 
     @classmethod
-    def of(cls, design: Design, estimate: PanelEstimate) -> "Groups":
+    def of(cls, design: Design, estimate: PanelEstimate) -> "TreatedGroups":
         groups, shares = estimate.groups, design.summaries.shares
         first = np.flatnonzero(np.diff(np.maximum.accumulate(groups), prepend=-1))
         cohorts = np.cumsum(np.bincount(design.starts) > 0) - 1
@@ -51,7 +51,7 @@ class Groups:
 
 
 @dataclass(frozen=True, eq=False)
-class Scales:
+class MisfitScales:
     """Mean squares, drawn towards what is typical of the placebos."""
 
     treated: Floats  # of each group
@@ -64,9 +64,9 @@ class Scales:
         cls,
         treated: tuple[Floats, Floats],
         placebos: tuple[Floats, Floats],
-        groups: Groups,
+        groups: TreatedGroups,
         cohort: Ints,
-    ) -> "Scales":
+    ) -> "MisfitScales":
         """From sums of squares and their degrees of freedom."""
         # A mean of squares would be the wildest unit's, and a median is zero for a rare outcome.
         count, roots = groups.cohort.max() + 1, np.sqrt(ratio(*placebos, 0))
@@ -120,15 +120,15 @@ class Uncertainty:
     se: Floats  # of each of the design's summaries
     df: Floats
     resampled_share: float  # of the effect's variance
-    groups: Groups
-    scales: Scales
+    groups: TreatedGroups
+    scales: MisfitScales
     misfits: Floats  # root mean squares, of each group
     placebo_misfits: Floats
     placebo_effects: Floats
 
 
 def _placebo_variances(
-    design: Design, estimate: PanelEstimate, scales: Scales
+    design: Design, estimate: PanelEstimate, scales: MisfitScales
 ) -> tuple[Floats, Floats, Floats]:
     """(cohorts, summaries): the variance at a scale of 1, and its degrees of freedom. Then each
     placebo's effect.
@@ -159,13 +159,17 @@ def _placebo_variances(
 
 
 def measure_uncertainty(design: Design, estimate: PanelEstimate, inference: str) -> Uncertainty:
-    own, placebos, groups = slice(design.n_treated), estimate.placebos, Groups.of(design, estimate)
+    own, placebos, groups = (
+        slice(design.n_treated),
+        estimate.placebos,
+        TreatedGroups.of(design, estimate),
+    )
     earlier = np.where(design.untreated[own], estimate.gaps, np.nan)
     treated = misfit(
         group_means(earlier, design.weights[own], groups.of_unit), design.untreated[groups.first]
     )
     donors = misfit(placebos.gaps, design.untreated[placebos.like])
-    scales = Scales.of(treated, donors, groups, placebos.cohort)
+    scales = MisfitScales.of(treated, donors, groups, placebos.cohort)
     variances, placebo_df, effects = _placebo_variances(design, estimate, scales)
     in_cohort = groups.cohort == np.arange(len(variances))[:, None]
     squares = groups.shares**2
