@@ -194,7 +194,8 @@ class Evidence:
         if whole_root is None:
             se = np.sqrt(squared_norms(root.T) + self._own_error**2 @ scaled**2)
         else:
-            se = np.sqrt(squared_norms((whole_root @ scaled).T))
+            own = np.maximum(1 - squared_norms(whole_root.T), 0)
+            se = np.sqrt(squared_norms((whole_root @ scaled).T) + own @ scaled**2)
         se = se if extra_se is None else np.hypot(se, extra_se)
         if remainder is None:
             remainder = np.sqrt((self.remainder * self.whole_residual) ** 2 @ weights.T**2)

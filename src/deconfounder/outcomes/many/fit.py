@@ -149,8 +149,7 @@ class OutcomesFit:
             level=self.level if level is None else number("level", level, 0, 1, "()"),
         )
 
-    def _with_contrasts(self, weights: Floats) -> Evidence:
-        evidence = self.evidence(self.rank)
+    def _with_contrasts(self, evidence: Evidence, weights: Floats) -> Evidence:
         # One confounder may be behind several remainders, so they add up in full.
         remainder = (evidence.remainder * evidence.whole_residual) @ np.abs(weights).T
         if self.residual_root is not None:
@@ -167,11 +166,15 @@ class OutcomesFit:
     def contrast(self, weights: Any) -> pd.DataFrame:
         matrix, names = contrast_weights(weights, list(self.index), "outcome")
         rows = len(self.index) + np.arange(len(matrix))
-        naive = self._with_contrasts(matrix)
+        evidence = self.evidence(self.rank)
+        # The `naive` columns are least squares', whose errors are not moderated.
+        is_moderated = self.models and self.models[self.rank].n_factors
+        plain = replace(evidence, se=self.naive_se) if is_moderated else evidence
+        naive = self._with_contrasts(plain, matrix)
         # A null outcome's effect is zero, so it adds nothing to a contrast.
         estimates = self.at_rank(self.rank)
         matrix[:, estimates.regions.nulls] = 0
-        regions = replace(estimates.regions, evidence=self._with_contrasts(matrix))
+        regions = replace(estimates.regions, evidence=self._with_contrasts(evidence, matrix))
         model, unidentified = estimates.model, estimates.unidentified
         unidentified = np.append(unidentified, matrix[:, unidentified].any(axis=1))
         estimates = replace(estimates, regions=regions, unidentified=unidentified)

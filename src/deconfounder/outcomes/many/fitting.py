@@ -158,6 +158,7 @@ def _fit_wide(
         asked=None if len(asked) == len(index) else labels(asked, "outcome"),
         naive_se=standard_errors.naive_se,
         whole_loading=wide.whole_loading,
+        score_root=wide.root(),
         sd=wide.summary.sd,
         scale=scale,
         strength=scale.resolve(*strength),

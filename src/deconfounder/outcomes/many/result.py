@@ -200,4 +200,4 @@ def _as_plotted(effects: pd.DataFrame, estimates: RankEstimates) -> Floats:
     estimate, se = effects["estimate"].to_numpy(), effects["se"].to_numpy() + 1e-300
     noise = np.sqrt(estimates.model.variance) if estimates.model else se
     is_found = effects["q"].to_numpy() <= 1 - estimates.regions.level
-    return estimate * np.where(is_found, 1, np.minimum(noise / se, 1))
+    return estimate * np.where(is_found, 1, np.minimum(noise, se) / se)

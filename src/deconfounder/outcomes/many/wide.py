@@ -190,6 +190,12 @@ class WideOutcomes:
         length = np.maximum(slopes.residual_sd**2 * self.df, squared_norms(scores))
         return scores * signal / np.sqrt(length)[:, None]
 
+    def root(self) -> Floats:
+        """Of the residuals' correlation, as far as the axes hold it."""
+        scores = self.summary.scores
+        squares = np.maximum(self.slopes.residual_sd**2 * self.slopes.df, squared_norms(scores))
+        return scores.T / np.sqrt(squares)
+
     def evidence(self, errors: StandardErrors, seed: int) -> Evidence:
         slopes, whole = self.slopes, self.whole_loading
         variances, prior_df = self._moderated(slopes.residual_sd**2)
