@@ -322,6 +322,15 @@ def test_a_log_whose_totals_confound_gets_the_linear_model():
     assert result.effects["estimate"].item() == pytest.approx(1, abs=0.15)
 
 
+def test_a_log_with_too_many_thin_rows_says_that_it_was_not_read_as_shares():
+    rng = np.random.default_rng(0)
+    log = rng.poisson(rng.gamma(0.5, 1, (800, 3)) @ rng.gamma(0.3, 0.15, (3, 200)))
+    data = pd.DataFrame({"t": rng.random(800) < 0.5, "y": rng.normal(size=800)})
+    for rows, is_warned in ((np.ones(800, bool), True), ((log > 0).sum(axis=1) > 1, False)):
+        result = dc.control_outcomes(data[rows], treatment="t", outcome="y", controls=log[rows])
+        assert ("could not be read as shares" in words(result)) == is_warned
+
+
 def test_a_log_without_tastes_gives_no_interval():
     study = log_study("tastes", 600)
     study["controls"] = np.random.default_rng(0).poisson(0.1, (600, 240))

@@ -36,12 +36,24 @@ class LogFactors:
     found: int  # how many tastes stand out from noise
 
 
-def is_log(controls: Floats) -> bool:
-    """Many columns, mostly zero and never negative, with several entries in nearly every row."""
+def _entries(controls: Floats) -> Ints | None:
+    """Each row's count, if there are many columns that are mostly zero and never negative."""
     if controls.shape[1] <= MOST_SAMPLED_COLUMNS or controls.min() < 0:
-        return False
-    counts = np.count_nonzero(controls, axis=1)
-    return bool(counts.mean() < controls.shape[1] / 2 and np.mean(counts > 1) >= _LEAST_MEASURED)
+        return None
+    counts: Ints = np.count_nonzero(controls, axis=1)
+    return counts if counts.mean() < controls.shape[1] / 2 else None
+
+
+def is_log(controls: Floats) -> bool:
+    """Sparse, with several entries in nearly every row."""
+    counts = _entries(controls)
+    return counts is not None and bool(np.mean(counts > 1) >= _LEAST_MEASURED)
+
+
+def thin_rows(controls: Floats) -> int:
+    """How many rows have fewer than two entries, if only they keep this from being a log."""
+    counts = _entries(controls)
+    return 0 if counts is None or is_log(controls) else int(np.count_nonzero(counts < 2))
 
 
 def _tastes(seen: scipy.sparse.csr_array, most: int) -> tuple[Floats, int]:
