@@ -76,6 +76,19 @@ def selected_on_factors(rng):
     return data.assign(y=data["y"] - 2 * data["on"]), {}
 
 
+def many_selected_on_factors(rng):
+    data = dc.simulate.panel(1000, 12, n_treated=200, after=4, seed=int(rng.integers(2**31))).data
+    data = data.set_axis(["unit", "time", "y", "on"], axis=1)
+    return data.assign(y=data["y"] - 2 * data["on"]), {}
+
+
+def staggered_on_factors(rng):
+    seed = int(rng.integers(2**31))
+    data = dc.simulate.panel(500, 10, n_treated=200, after=5, staggered=True, seed=seed).data
+    data = data.set_axis(["unit", "time", "y", "on"], axis=1)
+    return data.assign(y=data["y"] - 2 * data["on"]), {}
+
+
 def real_counties(rng):
     data = pd.read_csv(DATA / "staggered/mpdta.csv").query("treat == 0")
     data = data.assign(
@@ -106,6 +119,8 @@ SETTINGS = {
     "gaps and reversals": gaps_and_reversals,
     "unequal weights": unequal_weights,
     "10 of 60 selected on hidden factors": selected_on_factors,
+    "200 of 1,000 selected so, with 8 earlier periods": many_selected_on_factors,
+    "200 of 500 selected so, with 5 to 7 earlier periods": staggered_on_factors,
     "real: teen employment in 4 of 16 states, by county": real_counties,
     "real: CPS wages, staggered and with gaps": real_wages,
 }

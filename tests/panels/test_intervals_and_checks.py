@@ -6,6 +6,8 @@ from numpy.testing import assert_allclose
 from panels.grids import METHODS, NEVER, estimate, half_width, long, run, verdict, walks
 from support import words
 
+import deconfounder as dc
+
 
 def covered(rows):
     return np.mean([row["low"] <= 0 <= row["high"] for row in rows])
@@ -85,7 +87,8 @@ def test_one_early_starter_does_not_hide_the_drift(method):
     assert result.pre_trend["p"].iloc[0] < 0.01 and result.pre_trend["units"].iloc[0] == 40
     assert "already drifting apart" in verdict(result) and "lacks 1 treated unit" in words(result)
     row = result.effects.iloc[0]
-    assert row["bound_low"] < 0 < row["low"]
+    # There is no effect, and only the default's interval allows for the drift.
+    assert row["bound_low"] < 0 and (row["low"] > 0) == (method == "did")
 
 
 def test_the_joint_test_of_a_large_panel_is_hotellings():
@@ -169,3 +172,23 @@ def test_staggered_paths_are_in_event_time_and_every_plot_draws():
         assert list(result.plot_data(name).index) == [str(time) for time in range(-6, 6)]
     for name in result.plots:
         result.plot(name).savefig(io.BytesIO(), format="png", dpi=30)
+
+
+def test_a_misfit_that_many_treated_units_share_does_not_average_out():
+    worlds = [dc.simulate.panel(500, 12, n_treated=100, after=4, seed=seed) for seed in range(12)]
+    results = [dc.panel(world.data, **world.roles) for world in worlds]
+    assert covered(result.effects.iloc[0] - 2 for result in results) >= 0.8
+    assert "do not average out" in words(results[0])
+    # The earlier periods keep their own intervals, so that they still show the drift.
+    earlier = results[0].by_event_time.loc[:-1]
+    assert ((earlier["low"] > 0) | (earlier["high"] < 0)).any()
+
+
+def test_a_shared_misfit_follows_the_outcomes_units_beside_a_cohort_that_has_none():
+    rng, starts = np.random.default_rng(0), [1] * 5 + [8] * 20 + [NEVER] * 40
+    outcomes = walks(rng, 65, 12)
+    outcomes[:25] += 2 * rng.normal(size=12)
+    small, large = (run(long(size * outcomes, starts), "auto") for size in (1, 1000))
+    assert "do not average out" in words(small)
+    assert_allclose(1000 * small.effects, large.effects, rtol=1e-6)
+    assert_allclose(small.pre_trend["df"], large.pre_trend["df"], rtol=1e-6)

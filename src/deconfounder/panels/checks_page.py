@@ -15,6 +15,7 @@ from deconfounder.report.page import Page, Table, flagged
 from deconfounder.wording import counted, named, p_value
 
 _SIZE = 0.05  # of the tests of drift
+_NOTABLY_WIDER = 1.2
 _DRIFTING = "the units were already drifting apart."
 _UNTESTED = (
     "Whether the units were already drifting apart could not be checked: there are too few periods "
@@ -75,6 +76,11 @@ def _fit(panel: Panel, fit: PanelFit) -> Iterator[str]:
                 "donor may be a good guide. The interval is wider for it."
             )
         yield flagged(sentence, len(found.poor))
+    if fit.uncertainty.widening >= _NOTABLY_WIDER:
+        yield (
+            "The treated units' earlier misses do not average out over them, so their later ones "
+            f"may not. The standard error is {fit.uncertainty.widening:.1f} times as large for it."
+        )
     if not fit.estimate.converged:
         yield flagged(_UNCONVERGED)
     if not fit.estimate.slopes_converged:

@@ -3,10 +3,10 @@
 The bounds are Rambachan and Roth's (2023) relative magnitudes.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import fdtrc
+from scipy.special import fdtrc, fdtri
 
 from deconfounder.numerics.arrays import Bools, Floats, Ints, matrix_power
 from deconfounder.numerics.regression import critical_t
@@ -23,6 +23,7 @@ from deconfounder.panels.uncertainty import (
 
 _MOST_TERMS = 5  # of the joint test; more would spend its power on noise
 _MOST_NAMED = 3
+_CHANCE = 0.8  # the quantile up to which the treated's mean misfit is taken for noise
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -175,8 +176,9 @@ def earlier_trend(
     covariance = share * resampled + (1 - share) * (from_placebos + common)
     donors_df = max(placebo_df, design.controls[0] - 1, 1)
     of_treated = share * ratio(np.trace(resampled - common), np.trace(covariance), 0).clip(0, 1)
-    squares = uncertainty.groups.shares[:, 0] ** 2
-    of_scales = squares**2 @ scales.errors / (squares @ scales.treated) ** 2
+    # A cohort without a misfit has a scale of 1, which is not in the outcome's units.
+    squares = uncertainty.groups.shares[:, 0] ** 2 * scales.is_known[uncertainty.groups.cohort]
+    of_scales = float(ratio(squares**2 @ scales.errors, (squares @ scales.treated) ** 2, 0))
     df = 1 / (
         of_treated**2 / max(treated_df, 1)
         + (1 - of_treated) ** 2 / donors_df
@@ -211,6 +213,25 @@ def earlier_trend(
         p=float(fdtrc(terms, df - terms + 1, statistic)),
         n_units=int(np.count_nonzero(weights @ np.ones(len(used)))),
         leading=leading[parts[leading] >= parts.max() / 3],
+    )
+
+
+def with_shared_misfit(uncertainty: Uncertainty, trend: EarlierTrend) -> Uncertainty:
+    """Let the treated units' mean stray in proportion to its own misfit, as one unit does.
+
+    A forecast from a noisy history recovers only part of a unit's hidden loadings. If units are
+    treated for those loadings, the rest has one sign in all of them and does not average out.
+    """
+    count = len(trend.changes)
+    chance = fdtri(count, trend.df + trend.terms - 1, _CHANCE) * np.mean(trend.changes_se**2)
+    added = max(np.mean(trend.changes**2) - chance, 0) * uncertainty.growth
+    own, df = uncertainty.se**2, uncertainty.df
+    share = ratio(added, own + added, 0)
+    return replace(
+        uncertainty,
+        se=np.sqrt(own + added),
+        df=1 / ((1 - share) ** 2 / df + share**2 / count),
+        widening=float(np.sqrt(1 + ratio(added[0], own[0], 0))),
     )
 
 

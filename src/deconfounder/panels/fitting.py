@@ -15,7 +15,7 @@ from deconfounder.panels.design import (
     require_pattern,
     select_cells,
 )
-from deconfounder.panels.drift import DriftBounds, earlier_trend, mean_horizon
+from deconfounder.panels.drift import DriftBounds, earlier_trend, mean_horizon, with_shared_misfit
 from deconfounder.panels.estimate import PanelEstimate
 from deconfounder.panels.imputation import impute
 from deconfounder.panels.reading import Panel
@@ -121,13 +121,16 @@ def fit_panel(
         donors = donors[np.argsort(design.units[donors])]
         donors = donors[np.argsort(-sizes[donors], kind="stable")]
         announce("Checking")
+        trend = earlier_trend(design, estimate, uncertainty, inference)
+        if trend and estimate.are_forecasts:
+            uncertainty = with_shared_misfit(uncertainty, trend)
         bounds = DriftBounds(
             effect=means[0],
             se=uncertainty.se[0],
             df=uncertainty.df[0],
             level=level,
             horizon=mean_horizon(design),
-            trend=earlier_trend(design, estimate, uncertainty, inference),
+            trend=trend,
         )
         return PanelFit(
             method=method,

@@ -58,6 +58,7 @@ class MisfitScales:
     errors: Floats  # their variances over 2, as far as they rest on the groups' own periods
     placebos: Floats
     typical: Floats  # for each cohort
+    is_known: Bools  # whether its placebos have a misfit
 
     @classmethod
     def of(
@@ -90,6 +91,7 @@ class MisfitScales:
             errors,
             drawn(placebos[0], placebos[1] * is_known[cohort], typical[cohort]),
             typical,
+            is_known,
         )
 
 
@@ -120,6 +122,8 @@ class Uncertainty:
     se: Floats  # of each of the design's summaries
     df: Floats
     resampled_share: float  # of the effect's variance
+    growth: Floats  # of each summary's variance, with a mean square misfit that the treated share
+    widening: float = 1.0  # of the effect's standard error, for such a misfit
     groups: TreatedGroups
     scales: MisfitScales
     misfits: Floats  # root mean squares, of each group
@@ -200,10 +204,16 @@ def measure_uncertainty(design: Design, estimate: PanelEstimate, inference: str)
     from_scales = (in_cohort * scales.errors) @ squares**2 * np.nan_to_num(variances) ** 2
     from_treated += (1 - share) ** 2 * from_scales.sum(axis=0)
     is_measured = has_placebos | (treated_df > 1e-6)
+    # One cluster's misfit already sets its scale, and the bootstrap takes nothing from placebos.
+    is_shared = (treated_df[0] > 1e-6) & (inference != "bootstrap")
+    is_shared &= design.summaries.means(design.treated[own]) > 0
+    known = (in_cohort @ groups.shares) * scales.is_known[:, None]
+    growth = ratio((known * np.nan_to_num(variances)).sum(axis=0), known.sum(axis=0), 0)
     return Uncertainty(
         se=np.where(is_measured, np.sqrt(variance), np.inf),
         df=ratio(variance**2, from_donors**2 + from_treated, 1),
         resampled_share=float(share[0]),
+        growth=growth * is_shared,
         groups=groups,
         scales=scales,
         misfits=_root_mean_square(*treated),
