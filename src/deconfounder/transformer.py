@@ -80,6 +80,10 @@ class SubstituteConfounder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
 
     def fit(self, X: Any, y: Any = None) -> Self:
         causes, model = self._validated(X, reset=True), self.model
+        if isinstance(model, type):
+            raise InputError(
+                f"`model` must be a model, such as {model.__name__}(rank=2), not its class."
+            )
         self.columns_ = np.arange(causes.shape[1])
         if model is None:
             causes = causes.toarray() if scipy.sparse.issparse(causes) else causes
