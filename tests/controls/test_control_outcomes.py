@@ -322,13 +322,21 @@ def test_a_log_whose_totals_confound_gets_the_linear_model():
     assert result.effects["estimate"].item() == pytest.approx(1, abs=0.15)
 
 
-def test_a_log_with_too_many_thin_rows_says_that_it_was_not_read_as_shares():
+def test_thin_rows_of_a_log_are_left_out_and_do_not_leave_it_confounded():
     rng = np.random.default_rng(0)
-    log = rng.poisson(rng.gamma(0.5, 1, (800, 3)) @ rng.gamma(0.3, 0.15, (3, 200)))
-    data = pd.DataFrame({"t": rng.random(800) < 0.5, "y": rng.normal(size=800)})
-    for rows, is_warned in ((np.ones(800, bool), True), ((log > 0).sum(axis=1) > 1, False)):
-        result = dc.control_outcomes(data[rows], treatment="t", outcome="y", controls=log[rows])
-        assert ("could not be read as shares" in words(result)) == is_warned
+    tastes = rng.dirichlet([1, 1, 1], 3000)
+    log = rng.poisson(rng.gamma(1, 0.2, (3000, 1)) * tastes[:, np.arange(240) % 3])
+    shown = rng.logistic(5 * tastes[:, 0] - 2) > 0
+    data = pd.DataFrame({"t": shown, "y": shown + 5 * tastes[:, 0] + rng.normal(size=3000)})
+    result, linear = (
+        dc.control_outcomes(data, treatment="t", outcome="y", controls=log, model=model)
+        for model in ("auto", "factor_analysis")
+    )
+    thin = np.sum((log > 0).sum(axis=1) < 2)
+    assert thin > 150 and f"{thin} of 3,000 rows were left out" in words(result)
+    row = result.effects.iloc[0]
+    assert row["low"] < 1 < row["high"] < row["naive"]
+    assert abs(row["estimate"] - 1) < abs(linear.effects["estimate"].iloc[0] - 1)
 
 
 def test_a_log_without_tastes_gives_no_interval():

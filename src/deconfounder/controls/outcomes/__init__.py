@@ -64,7 +64,11 @@ def control_outcomes(
     >>> list(dc.control_outcomes(world.data, **world.roles).average_effects.index)
     ['on the treated', 'on the untreated', 'average']
     """
-    from deconfounder.controls.outcomes.fitting import ControlsSettings, fit_controls
+    from deconfounder.controls.outcomes.fitting import (
+        ControlsSettings,
+        fit_controls,
+        without_thin_rows,
+    )
     from deconfounder.controls.outcomes.page import choices_page, describe
     from deconfounder.controls.outcomes.reading import without_derived
     from deconfounder.controls.outcomes.result import ControlOutcomesResult
@@ -111,7 +115,7 @@ def control_outcomes(
             missing=missing,
             may_be_constant=["controls"],
         )
-        study = without_derived(study)
+        study = without_thin_rows(without_derived(study), settings)
         fit = fit_controls(study, settings)
         page = describe(study, fit, settings).joined(choices_page(fit, settings))
         return plan.noted(ControlOutcomesResult(page=page, rank=fit.scores.rank))

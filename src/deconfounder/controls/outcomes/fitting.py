@@ -22,9 +22,10 @@ from deconfounder.controls.outcomes.published import (
     inverse_propensity,
 )
 from deconfounder.controls.outcomes.scores import FactorScores, factor_scores, share_scores
-from deconfounder.controls.outcomes.shares import chance_of_tastes, is_curved
+from deconfounder.controls.outcomes.shares import chance_of_tastes, is_curved, thin_rows
 from deconfounder.controls.outcomes.split_controls import TwoGroups
 from deconfounder.data.arguments import one_of
+from deconfounder.data.columns import varies
 from deconfounder.data.study import Study
 from deconfounder.errors import InputError
 from deconfounder.factors.catalogue import families, is_linear, resolve_model
@@ -83,6 +84,31 @@ def _measures(study: Study, rows: TwoGroups, settings: ControlsSettings) -> Fact
     if is_open and (shares := share_scores(study, rows, rank, model == "shares")):
         return shares
     return factor_scores(study, *resolve_model(model, rank), settings.is_published, settings.seed)
+
+
+def without_thin_rows(study: Study, settings: ControlsSettings) -> Study:
+    """A log's rows with two entries or more, if the others alone keep it from being read as shares.
+
+    The linear model would keep every row, and leave the confounding by shares whole.
+    """
+    controls = study.values["controls"]
+    if settings.model != "auto" or settings.is_published or not (count := thin_rows(controls)):
+        return study
+    kept = np.count_nonzero(controls, axis=1) > 1
+    used = np.flatnonzero(varies(controls[kept]) if kept.any() else [])
+    names = study.names | {"controls": [study.names["controls"][at] for at in used]}
+    try:
+        rest = replace(study, names=names, values=study.values | {"controls": controls[:, used]})
+        rest = rest.take(kept) if len(used) else study
+    except InputError:  # the treatment, the outcome or the cluster is the same in all of them
+        return study
+    if rest is study or not share_scores(rest, _rows(rest), settings.rank, False):
+        return study
+    note = (
+        f"{count:,} of {study.n_rows:,} rows were left out, since under two entries do not show a "
+        "row's shares. The effect is that in the others."
+    )
+    return replace(rest, notes=[*study.notes, note])
 
 
 def _require_family(study: Study, family: Family) -> None:
