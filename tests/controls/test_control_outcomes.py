@@ -334,9 +334,18 @@ def test_thin_rows_of_a_log_are_left_out_and_do_not_leave_it_confounded():
     )
     thin = np.sum((log > 0).sum(axis=1) < 2)
     assert thin > 150 and f"{thin} of 3,000 rows were left out" in words(result)
+    assert "may remain whole" not in words(result)
     row = result.effects.iloc[0]
     assert row["low"] < 1 < row["high"] < row["naive"]
     assert abs(row["estimate"] - 1) < abs(linear.effects["estimate"].iloc[0] - 1)
+
+
+def test_a_log_too_thin_to_show_its_tastes_says_so():
+    rng = np.random.default_rng(0)
+    log = rng.poisson(rng.gamma(1, 0.007, (1000, 1)), (1000, 240))
+    data = pd.DataFrame({"t": rng.random(1000) < 0.5, "y": rng.normal(size=1000)})
+    result = dc.control_outcomes(data, treatment="t", outcome="y", controls=log)
+    assert f"under two entries in {np.sum((log > 0).sum(axis=1) < 2)} rows" in words(result)
 
 
 def test_a_log_without_tastes_gives_no_interval():

@@ -13,6 +13,7 @@ from deconfounder.controls.outcomes.effects import GroupEffect
 from deconfounder.controls.outcomes.fitting import ControlsFit, ControlsSettings
 from deconfounder.controls.outcomes.method_page import answers_page, predictive_page
 from deconfounder.controls.outcomes.scores import FactorScores
+from deconfounder.controls.outcomes.shares import thin_rows
 from deconfounder.data.study import Study
 from deconfounder.factors.catalogue import is_linear, resolve_model
 from deconfounder.factors.checks.page import rank_page
@@ -41,6 +42,17 @@ def _effect_sentence(values: Iterable[float], group: str, *parts: GroupEffect) -
     return effect_sentence(values, group.capitalize())
 
 
+def _thin_log(study: Study, settings: ControlsSettings) -> Iterable[str]:
+    """The linear model's own checks pass on a log that is too thin to show its tastes."""
+    is_open = settings.model == "auto" and not settings.is_published
+    if is_open and (count := thin_rows(study.values["controls"])):
+        yield flagged(
+            f"The controls look like a sparse log, with under two entries in "
+            f"{counted(count, 'row')}. They show how many entries a row has better than which, so "
+            "confounding by a row's tastes may remain whole."
+        )
+
+
 def describe(study: Study, fit: ControlsFit, settings: ControlsSettings) -> Page:
     level = settings.level
     index, averages = labels(study.names["treatment"], "treatment"), fit.averages
@@ -66,7 +78,10 @@ def describe(study: Study, fit: ControlsFit, settings: ControlsSettings) -> Page
         ),
         verdict=(*verdict, *errors_page(study, fit.naive, index).verdict),
         assumptions=(*_assumptions(fit, settings.is_published), *failure),
-        checks=() if fit.on_untreated else (flagged(_NO_AVERAGE),),
+        checks=(
+            *_thin_log(study, settings),
+            *(() if fit.on_untreated else (flagged(_NO_AVERAGE),)),
+        ),
         tables=(
             Table(name="effects", title="Effect", frame=effects, caption=caption, in_summary=True),
             Table(name="average_effects", title="Effects by group", frame=averages),
