@@ -115,7 +115,7 @@ def control_outcomes(
             missing=missing,
             may_be_constant=["controls"],
         )
-        study = without_thin_rows(without_derived(study), settings)
-        fit = fit_controls(study, settings)
+        study, shares = without_thin_rows(without_derived(study), settings)
+        fit = fit_controls(study, settings, shares)
         page = describe(study, fit, settings).joined(choices_page(fit, settings))
         return plan.noted(ControlOutcomesResult(page=page, rank=fit.scores.rank))

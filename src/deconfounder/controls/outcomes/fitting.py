@@ -45,6 +45,11 @@ class ControlsSettings:
     level: float
     seed: int
 
+    @property
+    def chooses_shares(self) -> bool:
+        """Whether the data decide if the controls are read as a log's shares."""
+        return bool(self.model == "auto") and not self.is_published
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ControlsFit:
@@ -86,29 +91,34 @@ def _measures(study: Study, rows: TwoGroups, settings: ControlsSettings) -> Fact
     return factor_scores(study, *resolve_model(model, rank), settings.is_published, settings.seed)
 
 
-def without_thin_rows(study: Study, settings: ControlsSettings) -> Study:
-    """A log's rows with two entries or more, if the others alone keep it from being read as shares.
+def without_thin_rows(
+    study: Study, settings: ControlsSettings
+) -> tuple[Study, FactorScores | None]:
+    """A log's rows with two entries or more, and their shares, if the others alone prevent those.
 
     The linear model would keep every row, and leave the confounding by shares whole.
     """
     controls = study.values["controls"]
-    if settings.model != "auto" or settings.is_published or not (count := thin_rows(controls)):
-        return study
+    if not settings.chooses_shares or not (count := thin_rows(controls)):
+        return study, None
     kept = np.count_nonzero(controls, axis=1) > 1
-    used = np.flatnonzero(varies(controls[kept]) if kept.any() else [])
+    if not kept.any() or not len(used := np.flatnonzero(varies(controls[kept]))):
+        return study, None
     names = study.names | {"controls": [study.names["controls"][at] for at in used]}
+    values = study.values | {"controls": controls[:, used]}
     try:
-        rest = replace(study, names=names, values=study.values | {"controls": controls[:, used]})
-        rest = rest.take(kept) if len(used) else study
+        rest = replace(study, names=names, values=values).take(kept)
     except InputError:  # the treatment, the outcome or the cluster is the same in all of them
-        return study
-    if rest is study or not share_scores(rest, _rows(rest), settings.rank, False):
-        return study
+        return study, None
+    with blas_for(len(used)):
+        shares = share_scores(rest, _rows(rest), settings.rank, False)
+    if shares is None:
+        return study, None
     note = (
         f"{count:,} of {study.n_rows:,} rows were left out, since under two entries do not show a "
         "row's shares. The effect is that in the others."
     )
-    return replace(rest, notes=[*study.notes, note])
+    return replace(rest, notes=[*study.notes, note]), shares
 
 
 def _require_family(study: Study, family: Family) -> None:
@@ -136,14 +146,16 @@ def _predictive_scores(
     return scores
 
 
-def fit_controls(study: Study, settings: ControlsSettings) -> ControlsFit:
+def fit_controls(
+    study: Study, settings: ControlsSettings, shares: FactorScores | None
+) -> ControlsFit:
     rows, index = _rows(study), labels(study.names["treatment"], "treatment")
     published, clusters, level = settings.is_published, study.clusters, settings.level
     _require_family(study, settings.family)
     slopes = regress_outcomes(study, "outcome").slopes
     errors = choose_errors(study, slopes, "auto", index)
     with blas_for(len(study.names["controls"])):
-        measures = _measures(study, rows, settings)
+        measures = shares or _measures(study, rows, settings)
     chance = chance_of_tastes(rows, measures.log, clusters) if measures.log else 1.0
     weighting = settings.adjustment == "weighting"
     if settings.adjustment == "auto" and not published:

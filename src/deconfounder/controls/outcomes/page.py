@@ -44,8 +44,7 @@ def _effect_sentence(values: Iterable[float], group: str, *parts: GroupEffect) -
 
 def _thin_log(study: Study, settings: ControlsSettings) -> Iterable[str]:
     """The linear model's own checks pass on a log that is too thin to show its tastes."""
-    is_open = settings.model == "auto" and not settings.is_published
-    if is_open and (count := thin_rows(study.values["controls"])):
+    if settings.chooses_shares and (count := thin_rows(study.values["controls"])):
         yield flagged(
             f"The controls look like a sparse log, with under two entries in "
             f"{counted(count, 'row')}. They show how many entries a row has better than which, so "
