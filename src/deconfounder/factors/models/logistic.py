@@ -6,17 +6,21 @@ from typing import Any, Self
 
 import numpy as np
 
-from deconfounder.data.matrices import read_first
 from deconfounder.factors.models import genotypes
 from deconfounder.factors.models.gaussian import GaussianLatent
 from deconfounder.factors.models.latent_traits import TraitState, first_coefficients
-from deconfounder.factors.models.mixed import MixedFit, PointFit, encode_mixed, features
+from deconfounder.factors.models.mixed import (
+    MixedColumnsModel,
+    MixedFit,
+    PointFit,
+    encode_mixed,
+    features,
+)
 from deconfounder.factors.models.support_points import Support, fit_support, normal_grid
-from deconfounder.factors.settings import Settings
 from deconfounder.factors.traits import Traits
 from deconfounder.numerics.arrays import Floats
 from deconfounder.numerics.blocks import blas_for
-from deconfounder.numerics.cluster import using, warn_if_distributed
+from deconfounder.numerics.cluster import warn_if_distributed
 from deconfounder.numerics.families import Families
 from deconfounder.numerics.packed_matrix import PackedMatrix
 
@@ -55,7 +59,7 @@ class TraitFit(MixedFit):
         )
 
 
-class LogisticFactorAnalysis(Settings):
+class LogisticFactorAnalysis(MixedColumnsModel[PointFit | TraitFit]):
     """Standard normal factors act linearly on the logit of binary and 0/1/2 columns.
 
     Beside them, count columns are Poisson with a log link and real columns are normal.
@@ -84,12 +88,6 @@ class LogisticFactorAnalysis(Settings):
             columns=columns,
             converged=sides.converged,
         )
-
-    def fit(self, data: Any, client: Any = None, *, missing: Any = None) -> PointFit | TraitFit:
-        """With a Dask ``client``, its workers make the passes of a fit on a grid."""
-        with using(client):
-            values, reading = read_first(data, missing)
-            return self._fit(values, reading.columns).read_as(reading)
 
     def _fit(self, values: Floats, columns: tuple[Any, ...] | None) -> PointFit | TraitFit:
         self.require_rank(values.shape, min(values.shape[1] - 1, len(values) - 2, 100))

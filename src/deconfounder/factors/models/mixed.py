@@ -1,20 +1,23 @@
 """The fit of any model whose columns are normal, binomial or Poisson given a predictor."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Generic, Literal, Self, TypeVar
 
 import numpy as np
 
-from deconfounder.data.matrices import require_usable
+from deconfounder.data.matrices import read_first, require_usable
 from deconfounder.errors import InputError
 from deconfounder.factors.models.support_points import Scorer, Support, fit_support
-from deconfounder.factors.settings import Fitted
+from deconfounder.factors.settings import Fitted, Settings
 from deconfounder.numerics.arrays import Floats
+from deconfounder.numerics.cluster import using
 from deconfounder.numerics.families import POISSON, Families
 from deconfounder.wording import named
 
 Form = Literal["linear", "quadratic", "mixture"]
+_Fit = TypeVar("_Fit", bound="MixedFit")
 
 
 def features(form: Form, latent: Floats) -> Floats:
@@ -152,3 +155,16 @@ class PointFit(MixedFit):
         encoded = self._encoded(data)
         support = fit_support(*encoded, self.families, [self._support], self.form == "mixture")
         return self.of(support, self.form, self.points, self.families, self.columns).read_as(self)
+
+
+class MixedColumnsModel(Settings, ABC, Generic[_Fit]):
+    """A model of such columns, which reads its data and leaves the fitting to ``_fit``."""
+
+    def fit(self, data: Any, client: Any = None, *, missing: Any = None) -> _Fit:
+        """With a Dask ``client``, its workers make the passes of a fit on a grid or to groups."""
+        with using(client):
+            values, reading = read_first(data, missing)
+            return self._fit(values, reading.columns).read_as(reading)
+
+    @abstractmethod
+    def _fit(self, values: Floats, columns: tuple[Any, ...] | None) -> _Fit: ...

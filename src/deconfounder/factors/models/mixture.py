@@ -6,20 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from deconfounder.data.matrices import read_first
-from deconfounder.factors.models.mixed import PointFit, encode_mixed
+from deconfounder.factors.models.mixed import MixedColumnsModel, PointFit, encode_mixed
 from deconfounder.factors.models.support_points import Support, fit_support
-from deconfounder.factors.settings import Settings
 from deconfounder.factors.traits import Traits
 from deconfounder.numerics.arrays import Floats, rounded_off, squared_norms, stable_argsort
 from deconfounder.numerics.blocks import serial_blas
-from deconfounder.numerics.cluster import using
 from deconfounder.numerics.families import Families
 
 _STARTS = 4
 
 
-class GaussianMixture(Settings):
+class GaussianMixture(MixedColumnsModel[PointFit]):
     """``rank`` groups, within which columns are independent. The latent variable is one-hot.
 
     Real columns are normal with a variance for each group; others keep their type.
@@ -33,12 +30,6 @@ class GaussianMixture(Settings):
         identified_by_shape=True,
         exact_up_to=np.inf,
     )
-
-    def fit(self, data: Any, client: Any = None, *, missing: Any = None) -> PointFit:
-        """With a Dask ``client``, its workers make the passes over the rows."""
-        with using(client):
-            values, reading = read_first(data, missing)
-            return self._fit(values, reading.columns).read_as(reading)
 
     def _fit(self, values: Floats, columns: tuple[Any, ...] | None) -> PointFit:
         x, seen, families = encode_mixed(values, columns)

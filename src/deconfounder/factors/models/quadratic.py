@@ -4,22 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from deconfounder.data.matrices import read_first
 from deconfounder.factors.models.latent_traits import first_coefficients
-from deconfounder.factors.models.mixed import PointFit, encode_mixed, features
+from deconfounder.factors.models.mixed import MixedColumnsModel, PointFit, encode_mixed, features
 from deconfounder.factors.models.support_points import Support, fit_support, normal_grid
-from deconfounder.factors.settings import Settings
 from deconfounder.factors.traits import Traits
 from deconfounder.numerics.arrays import Floats
 from deconfounder.numerics.blocks import serial_blas
-from deconfounder.numerics.cluster import using
 
 # The grid that the factors are integrated on grows exponentially with their number.
 _SPACING = {1: 0.08, 2: 0.3, 3: 0.65}
 _STARTS = 6
 
 
-class QuadraticFactorModel(Settings):
+class QuadraticFactorModel(MixedColumnsModel[PointFit]):
     """Up to three standard normal factors, each with a linear and a squared term in each column."""
 
     traits = Traits(
@@ -30,12 +27,6 @@ class QuadraticFactorModel(Settings):
         identified_by_shape=True,
         exact_up_to=max(_SPACING),
     )
-
-    def fit(self, data: Any, client: Any = None, *, missing: Any = None) -> PointFit:
-        """With a Dask ``client``, its workers make the passes over the rows."""
-        with using(client):
-            values, reading = read_first(data, missing)
-            return self._fit(values, reading.columns).read_as(reading)
 
     def _fit(self, values: Floats, columns: tuple[Any, ...] | None) -> PointFit:
         x, seen, families = encode_mixed(values, columns)
